@@ -5,3 +5,6 @@ SET visible_at = visible_at - @period, was_due_at = was_due_at - @period, create
 UPDATE [{schema}].operations
 SET created_at = created_at - @period, finished_at = finished_at - @period,
     expires_at = expires_at - @period, lease_until = lease_until - @period;
+
+UPDATE [{schema}].controls SET set_at = set_at - @period, expires_at = expires_at - @period;
+UPDATE [{schema}].limit_usage SET spent_until = spent_until - @period;

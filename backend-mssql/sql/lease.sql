@@ -1,1 +1,1 @@
-EXEC [{schema}].lease_messages @now, @queue, @limit, @max_bytes, @lease, @token;
+EXEC [{schema}].lease_messages @now, @queue, @limit, @max_bytes, @lease, @token, @shares, @spends, @version;

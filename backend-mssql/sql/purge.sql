@@ -15,3 +15,7 @@ JOIN [{schema}].operations AS o WITH (INDEX (operations_pk), FORCESEEK, READCOMM
 WHERE o.state = 2 AND o.expires_at <= @now
 OPTION (FORCE ORDER, LOOP JOIN);
 SELECT @@ROWCOUNT AS purged;
+
+DELETE TOP (@limit) FROM [{schema}].controls WITH (READCOMMITTEDLOCK, READPAST) WHERE expires_at <= @now;
+DELETE TOP (@limit) FROM [{schema}].limit_usage WITH (READCOMMITTEDLOCK, READPAST)
+WHERE DATALENGTH(tenant_bytes) > 0 AND spent_until <= @now - @usage_kept;

@@ -46,6 +46,11 @@ impl Reply {
         self.0.iter().filter(move |row| row.cell(column).is_some())
     }
 
+    /// The rows of every result set.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Columns> {
+        self.0.iter()
+    }
+
     pub(crate) fn has(&self, column: &'static str) -> bool {
         self.rows(column).next().is_some()
     }
@@ -93,6 +98,11 @@ impl Row for Columns {
         match self.cell(column) {
             None => Ok(None),
             Some(ColumnData::String(text)) => Ok(text.as_deref().map(str::to_owned)),
+            // A name that must compare byte for byte is stored as UTF-8.
+            Some(ColumnData::Binary(bytes)) => {
+                let text = bytes.as_deref().map(|bytes| String::from_utf8(bytes.to_vec()));
+                text.transpose().map_err(|_| unreadable(column))
+            }
             Some(_) => Err(unreadable(column)),
         }
     }

@@ -4,13 +4,13 @@ use std::time::Duration;
 use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
-    Action, Disposition, Fenced, LeaseRequest, Leased, Lookup, MessageRow, NewMessage, Outbox,
-    Selection, Token, async_trait,
+    Action, ControlChange, ControlRow, Disposition, Fenced, LeaseRequest, Leased, Lookup,
+    MessageRow, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage, async_trait,
 };
 
 use crate::backend::Mssql;
 use crate::client::{Client, Reply};
-use crate::statement::{Statement, outbox as statement};
+use crate::statement::{Statement, flow, outbox as statement};
 
 #[async_trait]
 impl Outbox for Mssql {
@@ -25,8 +25,13 @@ impl Outbox for Mssql {
 
         let outlook = reply.row("checked")?;
         let next_due = outlook.period("next_due")?;
-        let cut_short =
-            (1..request.limit).contains(&taken.len()) && next_due == Some(Duration::ZERO);
+        let cut_short = match request.shares.is_empty() {
+            true => (1..request.limit).contains(&taken.len()) && next_due == Some(Duration::ZERO),
+            false => {
+                outlook.integer("found")?.is_some_and(|found| found > taken.len() as i64)
+                    && !taken.is_empty()
+            }
+        };
         let mut leased = Leased::default();
         leased.more = cut_short || outlook.flag("checked")?;
         // What is due already and was not taken is locked, and may stay so.
@@ -92,6 +97,26 @@ impl Outbox for Mssql {
 
     async fn overdue(&self, queue: &str, limit: usize) -> Result<Vec<MessageRow>> {
         self.run_for_worker(statement::overdue(queue, limit)).await?.messages()
+    }
+
+    async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>> {
+        self.run_for_worker(flow::controls(queue)).await?.rows("set_at").map(Row::control).collect()
+    }
+
+    async fn set_control(&self, change: &ControlChange) -> Result<()> {
+        self.run_for_worker(flow::set_control(change)).await.map(drop)
+    }
+
+    async fn survey(&self, request: &SurveyRequest) -> Result<Survey> {
+        let (reply, mut survey) =
+            (self.run_for_worker(flow::survey(request)).await?, Survey::default());
+        reply.all().try_for_each(|row| row.survey_into(&mut survey)).map(|()| survey)
+    }
+
+    async fn usage(&self, queue: &str, tenants: &[String]) -> Result<Usage> {
+        let (reply, mut usage) =
+            (self.run_for_worker(flow::usage(queue, tenants)).await?, Usage::default());
+        reply.all().try_for_each(|row| row.usage_into(&mut usage)).map(|()| usage)
     }
 }
 

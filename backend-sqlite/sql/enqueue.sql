@@ -4,12 +4,12 @@
 WITH new (
     queue, message_id, visible_at, message_type, content_type, ordering_key, ordering_hash, follows,
     deadline, operation_space, operation_scope, operation_key, decides, created_at, failure,
-    headers, payload
+    headers, payload, own_tenant
 ) AS (VALUES {rows})
 INSERT INTO {schema}_messages (
     stage, queue, message_id, visible_at, message_type, content_type, ordering_key, ordering_hash,
     deadline, operation_space, operation_scope, operation_key, decides, created_at, failure,
-    headers, payload)
+    headers, payload, own_tenant)
 SELECT
     CASE WHEN failure IS NOT NULL THEN 3
          WHEN follows OR EXISTS (
@@ -18,5 +18,5 @@ SELECT
          ELSE 0 END,
     queue, message_id, visible_at, message_type, content_type, ordering_key, ordering_hash,
     deadline, operation_space, operation_scope, operation_key, decides, created_at, failure,
-    headers, payload
+    headers, payload, own_tenant
 FROM new

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
-use onceward::{Consumer, Key, Tenant};
+use onceward::{Consumer, Key, Rate, Tenant};
 
 use crate::address::Dialect;
 use crate::parse;
@@ -49,7 +49,7 @@ pub(crate) enum Command {
     Migrate(Migrate),
     #[command(flatten)]
     TableCommand(TableCommand),
-    /// Check the schema, durability settings, old snapshots, blocked keys and undrained queues
+    /// Check the schema, durability settings, old snapshots, blocked keys, pauses and undrained queues
     Doctor,
     /// Print a completion script for a shell
     Completions {
@@ -63,10 +63,13 @@ pub(crate) enum Command {
 pub(crate) enum TableCommand {
     /// Count each queue's messages, and unfinished operations
     Status,
+    /// List, pause, resume or limit queues
+    #[command(subcommand)]
+    Queues(Queues),
     /// List, show, redrive or discard messages that have given up
     #[command(subcommand)]
     Dead(Dead),
-    /// List or show messages in any state
+    /// List or show messages in any state, or retry them now
     #[command(subcommand)]
     Messages(Messages),
     /// List ordering keys that a dead or retrying message holds back
@@ -98,6 +101,53 @@ pub(crate) struct Migrate {
     /// Create the SQLite file if there is none
     #[arg(long, conflicts_with = "print")]
     pub(crate) create: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Queues {
+    /// List the queues that have messages, pauses or limits
+    List,
+    /// Start no more attempts on a queue, or for one tenant in it
+    Pause {
+        #[command(flatten)]
+        target: Target,
+        /// End the pause by itself after this long, such as 10m
+        #[arg(long = "for", value_name = "TIME", value_parser = parse::period)]
+        period: Option<Duration>,
+        /// A note for other operators
+        #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
+        reason: String,
+    },
+    /// End the pause of a queue, or of one tenant in it
+    Resume(Target),
+    /// Set or clear a limit that all workers keep to together
+    #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["rate", "concurrency", "clear"]))]
+    Limit {
+        #[command(flatten)]
+        target: Target,
+        /// For each tenant apart, and not for the whole queue
+        #[arg(long, conflicts_with = "tenant")]
+        each_tenant: bool,
+        /// How often attempts may start, such as 10/s, 500/min or 3/10s
+        #[arg(long, value_parser = parse::rate)]
+        rate: Option<Rate>,
+        /// How many attempts may run at once
+        #[arg(long, value_name = "N", value_parser = parse::count)]
+        concurrency: Option<u32>,
+        /// Take back what was set here, so that the limit in the service's code applies again
+        #[arg(long, conflicts_with_all = ["rate", "concurrency"])]
+        clear: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// The queue
+    #[arg(value_parser = parse::name::<String>)]
+    pub(crate) queue: String,
+    /// Only this tenant's messages
+    #[arg(long, value_parser = parse::name::<Tenant>)]
+    pub(crate) tenant: Option<Tenant>,
 }
 
 #[derive(Subcommand)]
@@ -133,6 +183,15 @@ pub(crate) enum Messages {
     },
     /// Show a message, with its payload and last failure
     Show(RowId),
+    /// Make the messages that are waiting for a retry due now
+    RetryNow {
+        /// The queue
+        #[arg(long, value_parser = parse::name::<String>)]
+        queue: String,
+        /// Only this tenant's
+        #[arg(long, value_parser = parse::name::<Tenant>)]
+        tenant: Option<Tenant>,
+    },
 }
 
 #[derive(Args)]
@@ -140,6 +199,9 @@ pub(crate) struct MessageList {
     /// Only this queue's
     #[arg(long, value_parser = parse::name::<String>)]
     pub(crate) queue: Option<String>,
+    /// Only this tenant's
+    #[arg(long, value_parser = parse::name::<Tenant>)]
+    pub(crate) tenant: Option<Tenant>,
     /// Only those with this provider key
     #[arg(long, value_name = "KEY")]
     pub(crate) provider_key: Option<String>,
@@ -158,16 +220,19 @@ pub(crate) struct RowId {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
+#[group(required = true, multiple = true)]
 pub(crate) struct Selection {
     /// Numbers from the ID column of `list`
-    #[arg(value_name = "ID", value_parser = parse::row_ids)]
+    #[arg(value_name = "ID", value_parser = parse::row_ids, conflicts_with_all = ["queue", "tenant", "all"])]
     pub(crate) ids: Vec<parse::RowIds>,
     /// Every dead message of this queue
     #[arg(long, value_parser = parse::name::<String>)]
     pub(crate) queue: Option<String>,
+    /// Every dead message of this tenant; with --queue, only in that queue
+    #[arg(long, value_parser = parse::name::<Tenant>)]
+    pub(crate) tenant: Option<Tenant>,
     /// Every dead message
-    #[arg(long)]
+    #[arg(long, conflicts_with = "queue")]
     all: bool,
 }
 

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
-use onceward::{Key, KeyPolicy};
+use onceward::{Key, KeyPolicy, Rate};
 
 pub(crate) const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
 const NOT_AN_ID: &str =
@@ -43,6 +44,31 @@ pub(crate) fn key(text: &str) -> onceward::Result<Key> {
 
 pub(crate) fn is_invisible(c: char) -> bool {
     c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}')
+}
+
+/// Without the spaces and quotes around it.
+pub(crate) fn bare(text: &str) -> &str {
+    text.trim_matches(|c| is_invisible(c) || QUOTES.contains(&c))
+}
+
+/// In any letter case, so `10M` is ten minutes and not ten months.
+pub(crate) fn period(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&bare(text).to_lowercase())
+}
+
+pub(crate) fn count(text: &str) -> Result<u32, &'static str> {
+    bare(text).parse().map_err(|_| "it must be a whole number, with no separators")
+}
+
+/// A count, a slash or "per", and a unit or a period.
+pub(crate) fn rate(text: &str) -> Result<Rate, &'static str> {
+    let text = bare(text).to_lowercase();
+    let read = |(attempts, unit): (&str, &str)| {
+        let one = if unit.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+        Some(Rate::new(count(attempts).ok()?, period(&format!("{one}{}", unit.trim())).ok()?))
+    };
+    let parts = text.split_once('/').or_else(|| text.split_once(" per "));
+    parts.and_then(read).ok_or("write a whole number and a period, such as 10/s, 500/min or 1/2s")
 }
 
 pub(crate) fn row_id(text: &str) -> Result<i64, &'static str> {

@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use onceward::admin::{MessageInfo, MessageState};
-use onceward::{Failure, OperationInfo, Outcome, Response, Status, Subject};
+use onceward::admin::{LimitInfo, MessageInfo, MessageState, PauseInfo, QueueOverview};
+use onceward::{Failure, LimitScope, OperationInfo, Outcome, Response, Status, Subject, Tenant};
 use serde_json::{Value, json};
 
 /// Whether payloads, bodies and headers were read. A list leaves their members out.
@@ -18,6 +18,7 @@ pub(crate) fn message(message: &MessageInfo, content: Content) -> Value {
     let mut value = json!({
         "id": message.row,
         "queue": message.queue,
+        "tenant": message.tenant.as_ref().map(Tenant::as_str),
         "provider_key": message.id,
         "state": message_state(message.state),
         "type": message.message_type,
@@ -40,6 +41,49 @@ pub(crate) fn message(message: &MessageInfo, content: Content) -> Value {
         value["payload"] = message.payload.as_deref().map(bytes).into();
     }
     value
+}
+
+pub(crate) fn queue(queue: &QueueOverview) -> Value {
+    json!({
+        "name": queue.name,
+        "due": queue.due,
+        "scheduled": queue.scheduled,
+        "leased": queue.leased,
+        "blocked": queue.blocked,
+        "dead": queue.dead,
+        "oldest_due_seconds": queue.oldest_due.map(|age| age.as_secs()),
+        "paused": queue.controls.is_paused(),
+        "fair": queue.controls.fair,
+        "pauses": queue.controls.pauses.iter().map(pause).collect::<Value>(),
+        "limits": queue.controls.limits.iter().map(limit).collect::<Value>(),
+    })
+}
+
+pub(crate) fn pause(pause: &PauseInfo) -> Value {
+    json!({
+        "tenant": pause.tenant.as_ref().map(Tenant::as_str),
+        "reason": pause.reason,
+        "by": if pause.by_handler { "handler" } else { "operator" },
+        "since": time(pause.since),
+        "until": pause.until.map(time),
+    })
+}
+
+pub(crate) fn limit(limit: &LimitInfo) -> Value {
+    let (scope, tenant) = match &limit.scope {
+        LimitScope::Queue => ("queue", None),
+        LimitScope::EachTenant => ("each_tenant", None),
+        LimitScope::Tenant(tenant) => ("tenant", Some(tenant.as_str())),
+        _ => ("unknown", None),
+    };
+    json!({
+        "scope": scope,
+        "tenant": tenant,
+        "rate": limit.rate.map(|rate| rate.to_string()),
+        "burst": limit.rate.map(|rate| rate.burst()),
+        "concurrency": limit.concurrency,
+        "by": if limit.in_code { "code" } else { "operator" },
+    })
 }
 
 pub(crate) fn operation(operation: &OperationInfo, content: Content) -> Value {

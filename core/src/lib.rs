@@ -48,8 +48,8 @@ pub use contract::Backend;
 pub use inbox::{Duplicate, Effect, EffectContext, Inbox, Incoming, Receipt, Received};
 pub use model::{
     Begin, Cancellation, Cause, Compensate, Consumer, Delivered, DeliveryError, Error, Failure,
-    Fingerprint, Intervention, Isolation, Key, KeyPolicy, Message, Notice, OperationInfo, Outcome,
-    Replay, Request, Response, Result, Status, Subject, Tenant,
+    Fingerprint, Intervention, Isolation, Key, KeyPolicy, Limit, LimitScope, Message, Notice,
+    OperationInfo, Outcome, Rate, Replay, Request, Response, Result, Status, Subject, Tenant,
 };
 pub use rules::retry::RetryPolicy;
 pub use store::{

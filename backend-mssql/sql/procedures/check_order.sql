@@ -1,20 +1,36 @@
 -- Makes each unchecked message ready if it is the first of its key, and otherwise blocks it until a
 -- removal wakes it. Holding the key's 'turn' lock means that no removal is under way, so the answer
 -- cannot be rolled back and no wake-up can be missed. A key whose turn is taken is left for later.
-CREATE PROCEDURE [{schema}].check_order @queue varbinary(256), @checked int OUTPUT
+-- It takes the @oldest messages that have been due longest and the @newest, in one step.
+CREATE PROCEDURE [{schema}].check_order @queue varbinary(256), @oldest int, @newest int, @checked int OUTPUT
 AS
 BEGIN
+    SET @checked = 0;
+    IF NOT EXISTS (
+        SELECT 1 FROM [{schema}].messages WITH (INDEX (messages_due), READCOMMITTEDLOCK, READPAST)
+        WHERE queue_bytes = @queue AND stage = 1
+    )
+        RETURN;
+
     DECLARE @unchecked TABLE (
         number bigint, row_id bigint, ordering_hash binary(32), PRIMARY KEY (number, row_id)
     );
     INSERT INTO @unchecked (number, row_id, ordering_hash)
-    SELECT DISTINCT CAST(oldest.ordering_hash AS bigint), oldest.row_id, oldest.ordering_hash
+    SELECT CAST(oldest.ordering_hash AS bigint), oldest.row_id, oldest.ordering_hash
     FROM (
-        SELECT TOP (1000) ordering_hash, row_id
+        SELECT TOP (@oldest) ordering_hash, row_id
         FROM [{schema}].messages WITH (INDEX (messages_due), READCOMMITTEDLOCK, READPAST)
         WHERE queue_bytes = @queue AND stage = 1
         ORDER BY visible_at, row_id
-    ) AS oldest;
+    ) AS oldest
+    UNION
+    SELECT CAST(newest.ordering_hash AS bigint), newest.row_id, newest.ordering_hash
+    FROM (
+        SELECT TOP (@newest) ordering_hash, row_id
+        FROM [{schema}].messages WITH (INDEX (messages_due), READCOMMITTEDLOCK, READPAST)
+        WHERE queue_bytes = @queue AND stage = 1
+        ORDER BY visible_at DESC, row_id DESC
+    ) AS newest;
 
     -- If a caller resolves a key's first message while reading from a snapshot that hides the later
     -- ones, this write makes that an update conflict. Which row it finds decides nothing about order.

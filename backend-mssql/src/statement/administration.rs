@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use onceward::contract::sql::record_migration;
-use onceward::contract::{MessageQuery, Migration, OperationQuery, SchemaName};
+use onceward::contract::{MessageQuery, Migration, OperationQuery, SchemaName, Usage};
 
 use super::{Statement, expand};
 
@@ -20,12 +20,16 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         1,
         &[
             sql!("migrations/0002_columns"),
+            sql!("migrations/0002_flow_control"),
             sql!("procedures/lock_ordering_keys"),
             sql!("procedures/check_order"),
+            sql!("procedures/take_version"),
             sql!("procedures/lease_messages"),
+            sql!("procedures/survey"),
             sql!("procedures/extend_leases"),
             sql!("procedures/change_messages"),
             sql!("procedures/remove_messages"),
+            sql!("procedures/enqueue"),
             sql!("procedures/receive"),
         ],
     ),
@@ -76,6 +80,7 @@ pub(crate) fn list_messages(query: &MessageQuery) -> Statement<'_> {
     Statement::read(sql!("list_messages"))
         .bind("queue", query.queue.as_deref().map(str::as_bytes))
         .bind("state", query.state.map(|state| state as i16))
+        .bind("tenant", query.tenant.as_deref().map(str::as_bytes))
         .bind("id", query.id.as_deref())
         .bind("after", query.after)
         .bind("limit", query.limit)
@@ -91,7 +96,7 @@ pub(crate) fn overview() -> Statement<'static> {
 }
 
 pub(crate) fn purge(limit: usize) -> Statement<'static> {
-    Statement::write(sql!("purge")).bind("limit", limit)
+    Statement::write(sql!("purge")).bind("limit", limit).bind("usage_kept", Usage::KEPT_FOR)
 }
 
 pub(crate) fn advance_time(period: Duration) -> Statement<'static> {

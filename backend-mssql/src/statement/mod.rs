@@ -9,6 +9,7 @@ macro_rules! sql {
 }
 
 pub(crate) mod administration;
+pub(crate) mod flow;
 pub(crate) mod operations;
 pub(crate) mod outbox;
 pub(crate) mod session;

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use onceward::contract::sql::micros;
 use onceward::contract::{
-    Action, Disposition, LeaseRequest, Lookup, NewMessage, Selection, Timestamp, Token,
+    Action, Disposition, LeaseRequest, Lookup, NewMessage, Selection, Share, Spend, Timestamp,
+    Token,
 };
 use serde_json::{Value as Json, json};
 
 use super::value::{guid, lock_number};
 use super::{Cells, Statement, length, rows_per_statement, split};
 
-pub(super) const MESSAGE_COLUMNS: usize = 17;
+pub(super) const MESSAGE_COLUMNS: usize = 19;
 
 /// The first statement locks the ordering keys of all, so that they are taken in one order.
 pub(crate) fn enqueue(messages: &[NewMessage]) -> impl Iterator<Item = Statement<'_>> {
@@ -49,6 +50,8 @@ pub(super) fn message_cells(message: &NewMessage) -> Cells<'_, MESSAGE_COLUMNS> 
         ("operation_space", operation.map(|name| name.space as i16).into()),
         ("operation_scope", operation.map(|name| name.scope.as_str()).into()),
         ("operation_key", operation.map(|name| name.key.as_str()).into()),
+        ("own_tenant", envelope.own_tenant.as_deref().into()),
+        ("tenant_bytes", envelope.tenant().unwrap_or_default().as_bytes().into()),
         ("decides", envelope.decides.into()),
         ("wait", message.delay.into()),
         ("not_before", message.not_before.into()),
@@ -59,12 +62,19 @@ pub(super) fn message_cells(message: &NewMessage) -> Cells<'_, MESSAGE_COLUMNS> 
 }
 
 pub(crate) fn lease(request: &LeaseRequest) -> Statement<'_> {
+    let share = |(n, it): (usize, &Share)| json!({"n": n, "tenant": it.tenant, "most": it.limit});
+    let shares = request.shares.iter().enumerate().map(share);
+    let spend = |it: &Spend| json!({"tenant": it.tenant, "start": it.from.as_micros(), "cost": micros(it.each)});
+    let charge = request.charge.as_ref();
     Statement::write(sql!("lease"))
         .bind("queue", request.queue.as_bytes())
         .bind("limit", request.limit)
         .bind("max_bytes", request.max_bytes)
         .bind("lease", request.lease)
         .bind("token", request.token)
+        .bind("shares", (!request.shares.is_empty()).then(|| shares.collect::<Json>()))
+        .bind("spends", charge.map(|charge| charge.spends.iter().map(spend).collect::<Json>()))
+        .bind("version", charge.and_then(|charge| charge.version))
 }
 
 pub(crate) fn overdue(queue: &str, limit: usize) -> Statement<'_> {

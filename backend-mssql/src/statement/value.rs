@@ -62,6 +62,7 @@ values! {
     Token => "uniqueidentifier", Guid, guid;
     [u8; 32] => "binary(32)", Binary, |hash| Vec::from(hash).into();
     OperationId => "binary(32)", Binary, |id: OperationId| id.as_bytes().to_vec().into();
+    Vec<u8> => "varbinary(8000)", Binary, Cow::Owned;
     &'a str => "nvarchar(4000)", String, Cow::Borrowed;
     serde_json::Value => "nvarchar(max)", String, |json: serde_json::Value| json.to_string().into();
 }

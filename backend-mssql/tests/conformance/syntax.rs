@@ -14,7 +14,7 @@ use onceward_conformance::{Suite, server};
 use tiberius::ColumnData;
 
 use crate::statement::session::{self, Batches};
-use crate::statement::{Place, administration, operations, outbox};
+use crate::statement::{Place, administration, flow, operations, outbox};
 
 /// The most that a request may have, less the two that the driver adds.
 const MAX_PARAMETERS: usize = 2098;
@@ -105,7 +105,7 @@ fn statements(schema: &SchemaName, place: Place) -> Result<Vec<(&'static str, St
     full.messages = vec![ordered; 1000];
     let (removal, mut change) = (Disposition::default(), Disposition::default());
     (change.action, change.fence) = (Action::Hold, Some(token));
-    let (claim, request, rows, messages) = Default::default();
+    let (claim, request, rows, messages, control, survey) = Default::default();
     let (rewrites, ids) = (vec![Default::default(); 1000], [id; 1000]);
     let (failures, one) = ([(1, &[][..]); 1000], [NewMessage::default()]);
     let acceptances = vec![Acceptance::default(); 1000];
@@ -119,6 +119,10 @@ fn statements(schema: &SchemaName, place: Place) -> Result<Vec<(&'static str, St
         ("lock", operations::lock(&id)),
         ("remove", operations::remove(&id)),
         ("lease", outbox::lease(&request)),
+        ("controls", flow::controls(None)),
+        ("set_control", flow::set_control(&control)),
+        ("survey", flow::survey(&survey)),
+        ("usage", flow::usage("queue", &[])),
         ("overdue", outbox::overdue("queue", 1)),
         ("extend", outbox::extend(&[(1, token)], lease)),
         ("busy", outbox::busy([(0, (1, token))].into_iter())),

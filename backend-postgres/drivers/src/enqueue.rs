@@ -63,6 +63,7 @@ macro_rules! bind_prepared {
             new.stage,
             new.message.delay,
             new.message.not_before,
+            new.envelope.own_tenant.as_deref(),
         ])
     };
 }

@@ -4,8 +4,9 @@ use std::time::{Duration, SystemTime};
 use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
-    Cursor, Disposition, Fenced, LeaseRequest, Leased, Lookup, MessageRow, NewMessage, Outbox,
-    Selection, Session, Token, Transaction, Transactions, Wake, async_trait,
+    ControlChange, ControlRow, Cursor, Disposition, Fenced, LeaseRequest, Leased, Lookup,
+    MessageRow, NewMessage, Outbox, Scan, Selection, Session, Survey, SurveyRequest, Token,
+    Transaction, Transactions, Usage, Wake, async_trait,
 };
 
 use crate::backend::Postgres;
@@ -27,24 +28,19 @@ impl<D: Driver> Outbox for Postgres<D> {
     async fn lease(&self, request: &LeaseRequest) -> Result<Leased> {
         let query = Query::new(self.sql.lease())
             .bind(request.queue.as_str())
-            .bind(u32::try_from(request.limit).unwrap_or(u32::MAX))
+            .bind(count(request.limit))
             .bind(request.max_bytes)
             .bind(request.lease)
             .bind(request.token)
             .bind(request.after.map(|cursor| cursor.visible_at))
             .bind(request.after.map_or(0, |cursor| cursor.row));
-        if !self.strict_by_default.load(Relaxed) {
-            // The function returns no rows only if the session is above READ COMMITTED.
-            let rows = self.reserve.for_worker(checkout).await?.fetch(&query).await?;
-            if !rows.is_empty() {
-                return leased(rows);
-            }
-            self.strict_by_default.store(true, Relaxed);
-        }
-        let mut transaction = self.begin_reserved().await?;
-        let rows = Deadline::SHORT.run(transaction.connection().fetch(&query)).await?;
-        transaction.commit().await?;
-        leased(rows)
+        let (charge, none) = (request.charge.as_ref(), Vec::new());
+        let query = bind!(query, each request.shares, |share| [&*share.tenant, count(share.limit)])
+            .bind(charge.is_some())
+            .bind(charge.and_then(|charge| charge.version));
+        let spends = charge.map_or(&none, |charge| &charge.spends);
+        let query = bind!(query, each spends, |spend| [&*spend.tenant, spend.from, spend.each]);
+        leased(self.at_read_committed(&query).await?)
     }
 
     async fn extend(&self, leases: &[(i64, Token)], lease: Duration) -> Result<Vec<Fenced>> {
@@ -82,6 +78,45 @@ impl<D: Driver> Outbox for Postgres<D> {
         rows::each(self.reserve.for_worker(checkout).await?.fetch(&query).await?, Row::message)
     }
 
+    async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>> {
+        let query = Query::new(self.sql.controls()).bind(queue);
+        rows::each(self.reserve.for_worker(checkout).await?.fetch(&query).await?, Row::control)
+    }
+
+    async fn set_control(&self, change: &ControlChange) -> Result<()> {
+        let query = bind!(Query::new(self.sql.set_control()), one change, |it| [
+            it.queue.as_str(),
+            it.name.as_str(),
+            it.value.as_deref(),
+            it.lasts,
+        ]);
+        let mut transaction = self.begin_reserved().await?;
+        self.on(transaction.connection()).execute(query).await?;
+        transaction.commit().await
+    }
+
+    async fn survey(&self, request: &SurveyRequest) -> Result<Survey> {
+        let after = match &request.scan {
+            Scan::Oldest => None,
+            Scan::TenantsAfter(tenant) => tenant.as_deref(),
+        };
+        let query = Query::new(self.sql.survey())
+            .bind(request.queue.as_str())
+            .bind(request.scan == Scan::Oldest)
+            .bind(after)
+            .bind(count(request.limit));
+        let (rows, mut survey) = (self.at_read_committed(&query).await?, Survey::default());
+        rows.iter().try_for_each(|row| row.survey_into(&mut survey)).map(|()| survey)
+    }
+
+    async fn usage(&self, queue: &str, tenants: &[String]) -> Result<Usage> {
+        let query =
+            Query::new(self.sql.usage()).bind(queue).bind_all(tenants.iter().map(String::as_str));
+        let rows = self.reserve.for_worker(checkout).await?.fetch(&query).await?;
+        let mut usage = Usage::default();
+        rows.iter().try_for_each(|row| row.usage_into(&mut usage)).map(|()| usage)
+    }
+
     async fn notify(&self, queues: &[String]) -> Result<()> {
         let all = [String::new()];
         let queues = if queues.is_empty() { &all } else { queues };
@@ -95,6 +130,26 @@ impl<D: Driver> Outbox for Postgres<D> {
         }
         self.relay_notifications(wake).await
     }
+}
+
+impl<D: Driver> Postgres<D> {
+    /// Calls a function that returns no rows only if the session is above READ COMMITTED.
+    async fn at_read_committed(&self, query: &Query<'_>) -> Result<Vec<Columns>> {
+        if !self.strict_by_default.load(Relaxed) {
+            let rows = self.reserve.for_worker(checkout).await?.fetch(query).await?;
+            if !rows.is_empty() {
+                return Ok(rows);
+            }
+            self.strict_by_default.store(true, Relaxed);
+        }
+        let mut transaction = self.begin_reserved().await?;
+        let rows = Deadline::SHORT.run(transaction.connection().fetch(query)).await?;
+        transaction.commit().await.map(|()| rows)
+    }
+}
+
+fn count(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }
 
 /// The one row without a message says whether there is more, and when the next message is due.

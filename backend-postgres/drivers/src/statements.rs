@@ -28,8 +28,10 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         1,
         &[
             sql_file!("migrations/0002_columns"),
+            sql_file!("migrations/0002_flow_control"),
             sql_file!("migrations/0002_worker_functions"),
             sql_file!("migrations/0002_claim_functions"),
+            sql_file!("migrations/0002_public_functions"),
         ],
     ),
 ];
@@ -42,6 +44,7 @@ const FRAGMENTS: &[(&str, &str)] = &[
     ("message_state", sql_file!("fragments/message_state")),
     ("operation", sql_file!("fragments/operation")),
     ("pinned_plans", sql_file!("fragments/pinned_plans")),
+    ("tenant", sql_file!("fragments/tenant")),
 ];
 
 pub(crate) fn render(schema: &SchemaName, template: &str) -> String {
@@ -72,6 +75,7 @@ statements! {
     find claim accept finish finish_and_enqueue renew lock rewrite remove redact
     enqueue lock_ordering_keys lease extend settle_change settle_remove settle_remove_leased
     lock_messages lock_deciding_message read_message read_deciding_messages overdue notify
+    controls set_control survey usage purge_controls
     has_version_table schema_version lock_migrations purge purge_ordering_keys
     list_operations list_messages blocked_keys overview_operations overview_queues
 }

@@ -1,5 +1,5 @@
 -- All of a message but its headers and payload, at the time ?1. `length` does not read the blob.
 row_id, queue, message_id, {message_state} AS state, visible_at, attempts, failures, lapses, strikes,
 redrives, uncertain, first_attempt_at, message_type, content_type, ordering_key, deadline, operation_space,
-operation_scope, operation_key, decides, created_at, failure, length(payload) AS payload_size,
+operation_scope, operation_key, own_tenant, decides, created_at, failure, length(payload) AS payload_size,
 token IS NOT NULL AS has_token, ?1 AS read_at

@@ -10,7 +10,14 @@ use crate::writers::SqliteTransaction;
 /// The numbered steps of the schema. A released step never changes.
 pub(super) const MIGRATIONS: &[Migration] = &[
     Migration::new(1, 1, &[include_str!("../../sql/migrations/0001_initial.sql")]),
-    Migration::new(2, 1, &[include_str!("../../sql/migrations/0002_columns.sql")]),
+    Migration::new(
+        2,
+        1,
+        &[
+            include_str!("../../sql/migrations/0002_columns.sql"),
+            include_str!("../../sql/migrations/0002_flow_control.sql"),
+        ],
+    ),
 ];
 const RECORD: &str = include_str!("../../sql/record_migration.sql");
 const MARKER: &str = "CREATE INDEX {schema}_{marker} ON {schema}_migrations (version);\n";

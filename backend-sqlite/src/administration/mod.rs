@@ -8,7 +8,7 @@ use onceward::admin::{BlockedKey, Finding, Overview};
 use onceward::contract::sql::{Migrator, Row, micros};
 use onceward::contract::{
     Administration, MessageQuery, MessageRow, Migration, OperationQuery, OperationRow,
-    SchemaVersion, State, Transaction, async_trait,
+    SchemaVersion, State, Transaction, Usage, async_trait,
 };
 use sqlx::query;
 
@@ -68,7 +68,8 @@ impl Administration for Sqlite {
             .bind(&filter.id)
             .bind(filter.state.map(|state| state as i16))
             .bind(values::limit(filter.limit))
-            .bind(filter.payloads);
+            .bind(filter.payloads)
+            .bind(&filter.tenant);
         rows::each(list.fetch_all(&mut *connection).await.map_err(classify)?, Row::message)
     }
 
@@ -96,13 +97,20 @@ impl Administration for Sqlite {
         let mut transaction = self.writers.begin().await?;
         let purge = query(self.sql.purge()).bind(now()).bind(values::limit(limit));
         let purged = purge.execute(transaction.connection()).await.map_err(classify)?;
+        let controls = query(self.sql.purge_controls()).bind(now()).bind(values::limit(limit));
+        let controls = controls.bind(micros(Usage::KEPT_FOR)).execute(transaction.connection());
+        controls.await.map_err(classify)?;
         transaction.commit().await?;
         Ok(purged.rows_affected())
     }
 
     async fn advance_time(&self, period: Duration) -> Result<()> {
         let mut transaction = self.writers.begin().await?;
-        for sql in [self.sql.advance_messages(), self.sql.advance_operations()] {
+        for sql in [
+            self.sql.advance_messages(),
+            self.sql.advance_operations(),
+            self.sql.advance_controls(),
+        ] {
             let advance = query(sql).bind(micros(period));
             advance.execute(transaction.connection()).await.map_err(classify)?;
         }

@@ -55,4 +55,5 @@ fn bind(insert: Insert, message: &NewMessage, now: i64, keys: &mut HashSet<[u8; 
         .bind(message.dead.as_deref())
         .bind(&*envelope.headers)
         .bind(&*envelope.payload)
+        .bind(&envelope.own_tenant)
 }

@@ -6,6 +6,7 @@ use onceward::contract::sql::{Row, batches, micros};
 use onceward::contract::{Fenced, LeaseRequest, Leased, Timestamp, Token, Transaction as _};
 use sqlx::{SqliteConnection, query, query_as, query_scalar};
 
+use super::flow;
 use crate::error::classify;
 use crate::rows;
 use crate::statements::Statements;
@@ -28,14 +29,14 @@ pub(super) async fn take(
     mut transaction: SqliteTransaction,
     request: &LeaseRequest,
 ) -> Result<Leased> {
-    let (connection, now) = (transaction.connection(), now());
-    let candidates: Vec<(i64, u32, i64)> = query_as(sql.lease_candidates())
-        .bind(now)
-        .bind(&request.queue)
-        .bind(limit(request.limit))
-        .fetch_all(&mut *connection)
-        .await
-        .map_err(classify)?;
+    let (connection, now, mut leased) = (transaction.connection(), now(), Leased::default());
+    if let Some(charge) = &request.charge
+        && !flow::take_version(sql, connection, request, charge).await.map_err(classify)?
+    {
+        leased.more = true;
+        return transaction.rollback().await.map(|()| leased);
+    }
+    let candidates = candidates(sql, connection, request, now).await.map_err(classify)?;
     let size = |&(_, size, _): &(i64, u32, i64)| size as usize;
     let fitting = batches(&candidates, request.limit, request.max_bytes, size).next();
     let due: HashMap<_, _> =
@@ -49,7 +50,6 @@ pub(super) async fn take(
         .await
         .map_err(classify)?;
 
-    let mut leased = Leased::default();
     leased.messages = rows::each(taken, Row::message)?;
     for message in &mut leased.messages {
         message.due_at = due.get(&message.row).copied().map(Timestamp::from_micros);
@@ -57,11 +57,34 @@ pub(super) async fn take(
     // RETURNING promises no order.
     leased.messages.sort_by_key(|message| (message.due_at, message.row));
     leased.more = due.len() < candidates.len();
-    if candidates.len() < request.limit {
+    if let Some(charge) = &request.charge {
+        let recorded = flow::record(sql, connection, (&request.queue, charge), &leased.messages);
+        recorded.await.map_err(classify)?;
+    }
+    if candidates.len() < request.limit && request.shares.is_empty() {
         leased.next_due = next_due(sql, connection, &request.queue).await.map_err(classify)?;
     }
     transaction.commit().await?;
     Ok(leased)
+}
+
+/// The row, size and due time of each message that the lease could take.
+async fn candidates(
+    sql: &Statements,
+    connection: &mut SqliteConnection,
+    request: &LeaseRequest,
+    now: i64,
+) -> sqlx::Result<Vec<(i64, u32, i64)>> {
+    let select = |sql, most| query_as(sql).bind(now).bind(&request.queue).bind(limit(most));
+    if request.shares.is_empty() {
+        return select(sql.lease_candidates(), request.limit).fetch_all(connection).await;
+    }
+    let mut candidates = Vec::new();
+    for share in &request.shares {
+        let select = select(sql.lease_share(), share.limit).bind(&share.tenant);
+        candidates.extend(select.fetch_all(&mut *connection).await?);
+    }
+    Ok(candidates)
 }
 
 pub(super) async fn extend(

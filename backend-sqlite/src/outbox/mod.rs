@@ -1,4 +1,5 @@
 mod enqueue;
+mod flow;
 mod lease;
 mod settle;
 
@@ -7,8 +8,8 @@ use std::time::Duration;
 use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
-    Disposition, Fenced, LeaseRequest, Leased, Lookup, MessageRow, NewMessage, Outbox, Selection,
-    Token, async_trait,
+    ControlChange, ControlRow, Disposition, Fenced, LeaseRequest, Leased, Lookup, MessageRow,
+    NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage, async_trait,
 };
 use sqlx::{SqliteConnection, query};
 
@@ -28,6 +29,9 @@ impl Outbox for Sqlite {
     }
 
     async fn lease(&self, request: &LeaseRequest) -> Result<Leased> {
+        if !request.shares.is_empty() {
+            self.index_tenants().await?;
+        }
         // A read comes first, so that an idle worker does not take the write lock at each poll.
         let mut reader = self.writers.reader_for_worker().await?;
         let next_due = lease::next_due(&self.sql, &mut reader, &request.queue).await;
@@ -91,5 +95,23 @@ impl Outbox for Sqlite {
         let mut reader = self.writers.reader_for_worker().await?;
         let select = query(self.sql.overdue()).bind(now()).bind(queue).bind(values::limit(limit));
         rows::each(select.fetch_all(&mut *reader).await.map_err(classify)?, Row::message)
+    }
+
+    async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>> {
+        let mut reader = self.writers.reader_for_worker().await?;
+        let select = query(self.sql.controls()).bind(now()).bind(queue);
+        rows::each(select.fetch_all(&mut *reader).await.map_err(classify)?, Row::control)
+    }
+
+    async fn set_control(&self, change: &ControlChange) -> Result<()> {
+        self.write_control(change).await
+    }
+
+    async fn survey(&self, request: &SurveyRequest) -> Result<Survey> {
+        self.read_survey(request).await
+    }
+
+    async fn usage(&self, queue: &str, tenants: &[String]) -> Result<Usage> {
+        self.read_usage(queue, tenants).await
     }
 }

@@ -77,6 +77,7 @@ async fn select(database: &Database, selection: Selection) -> Result<Selected> {
     }
     let (mut row_ids, progress) = (Vec::new(), console::progress("Found {human_pos} dead"));
     let dead = MessageFilter::default().state(MessageState::Dead).limit(BATCH);
+    let dead = selection.tenant.iter().fold(dead, MessageFilter::tenant);
     let mut next = Some(selection.queue.iter().fold(dead, MessageFilter::queue));
     while let Some(filter) = next {
         let page = database.admin.messages(&filter).await?;
@@ -84,17 +85,13 @@ async fn select(database: &Database, selection: Selection) -> Result<Selected> {
         progress.set_position(row_ids.len() as u64);
         next = page.next;
     }
-    let (mut description, mut note) = (count(row_ids.len() as u64, "dead message"), None);
-    if let Some(queue) = &selection.queue {
-        description += &format!(" of queue {queue:?}");
-        // A drained queue looks like one that never existed, so only a certain typo is an error.
-        match suggestions::unknown_queue(&database.admin, queue).await? {
-            Some(unknown) if unknown.is_certain_typo => {
-                return Err(Exit::NotFound.because(unknown.message));
-            }
-            unknown => note = unknown.map(|unknown| unknown.message),
-        }
-    }
+    let (queue, tenant) = (selection.queue.as_deref(), selection.tenant.as_ref());
+    let mut description = count(row_ids.len() as u64, "dead message");
+    description.extend(tenant.map(|tenant| format!(" of tenant {:?}", tenant.as_str())));
+    description.extend(queue.map(|queue| format!(" of queue {queue:?}")));
+    let note = suggestions::refuse_typo(
+        suggestions::unknown_names(&database.admin, queue, tenant).await?,
+    )?;
     Ok(Selected { row_ids, description, note })
 }
 

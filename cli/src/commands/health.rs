@@ -6,10 +6,11 @@ use anyhow::Result;
 use onceward::admin::{QueueOverview, Severity};
 use serde_json::{Value, json};
 
+use super::queues;
 use crate::database::Database;
 use crate::exit::Exit;
 use crate::report::Report;
-use crate::{console, render};
+use crate::{console, render, to_json};
 
 const QUEUES: &[(&str, &str)] = &[
     ("QUEUE", "/name"),
@@ -32,7 +33,7 @@ pub(super) async fn status(database: &Database) -> Result<Report> {
     let _progress = console::progress("Counting");
     let overview = database.admin.overview().await?;
     let with_age = |overview: &QueueOverview| {
-        let mut row = queue(overview);
+        let mut row = to_json::queue(overview);
         let seconds = overview.oldest_due.map(|age| Duration::from_secs(age.as_secs()));
         row["age"] = seconds.map(|age| humantime::format_duration(age).to_string()).into();
         row
@@ -47,24 +48,13 @@ pub(super) async fn status(database: &Database) -> Result<Report> {
     let [of_operations, of_receipts] = [operations, overview.receipts].map(|it| {
         format!("{} processing, {} failed, {} running", it.processing, it.failed, it.running)
     });
-    let text = format!("{table}\n\nOperations: {of_operations}\nReceipts:   {of_receipts}");
+    let pauses = queues::pause_table(&overview.queues);
+    let text = format!("{table}{pauses}\n\nOperations: {of_operations}\nReceipts:   {of_receipts}");
     let json = json!({
-        "queues": overview.queues.iter().map(queue).collect::<Value>(),
+        "queues": overview.queues.iter().map(to_json::queue).collect::<Value>(),
         "operations": { "processing": operations.processing, "failed": operations.failed },
     });
     Ok(Report::new(json, text))
-}
-
-fn queue(queue: &QueueOverview) -> Value {
-    json!({
-        "name": queue.name,
-        "due": queue.due,
-        "scheduled": queue.scheduled,
-        "leased": queue.leased,
-        "blocked": queue.blocked,
-        "dead": queue.dead,
-        "oldest_due_seconds": queue.oldest_due.map(|age| age.as_secs()),
-    })
 }
 
 pub(super) async fn blocked(database: &Database, limit: usize) -> Result<Report> {

@@ -1,7 +1,9 @@
-//! Lists and shows messages, dead or alive.
+//! Lists, shows and retries messages.
 
 use anyhow::Result;
+use onceward::Tenant;
 use onceward::admin::{MessageFilter, MessageState};
+use serde_json::json;
 
 use super::suggestions;
 use crate::args::{MessageList, State};
@@ -14,6 +16,7 @@ use crate::{console, parse, render};
 const DEAD_COLUMNS: &[(&str, &str)] = &[
     ("ID", "/id"),
     ("QUEUE", "/queue"),
+    ("TENANT", "/tenant"),
     ("DIED", "/visible_at"),
     ("ATTEMPTS", "/attempts"),
     ("FAILURE", "/failure/class"),
@@ -23,6 +26,7 @@ const DEAD_COLUMNS: &[(&str, &str)] = &[
 const COLUMNS: &[(&str, &str)] = &[
     ("ID", "/id"),
     ("QUEUE", "/queue"),
+    ("TENANT", "/tenant"),
     ("STATE", "/state"),
     ("AWAITS RESULT", "/awaits_result"),
     ("CREATED", "/created_at"),
@@ -40,6 +44,7 @@ pub(super) async fn list(
     let mut filter = MessageFilter::default().limit(list.limit.rows.into());
     filter = state.into_iter().fold(filter, MessageFilter::state);
     filter = list.queue.iter().fold(filter, MessageFilter::queue);
+    filter = list.tenant.iter().fold(filter, MessageFilter::tenant);
     filter = list.after.into_iter().fold(filter, MessageFilter::after);
 
     let _progress = console::progress("Searching");
@@ -52,11 +57,10 @@ pub(super) async fn list(
     if page.items.is_empty() && trimmed != key {
         page = search(trimmed).await?;
     }
-    let unknown = match &list.queue {
-        Some(queue) if page.items.is_empty() => {
-            suggestions::unknown_queue(&database.admin, queue).await?
-        }
-        _ => None,
+    let (queue, tenant) = (list.queue.as_deref(), list.tenant.as_ref());
+    let unknown = match page.items.is_empty() {
+        true => suggestions::unknown_names(&database.admin, queue, tenant).await?,
+        false => None,
     };
     let inexact = (page.items.is_empty() && key.is_some()).then(|| {
         "a provider key must match exactly, in letter case and without quotes; delivered messages \
@@ -87,7 +91,7 @@ pub(super) async fn show(database: &Database, row_id: i64) -> Result<Report> {
         ("State", "/state"),
         ("Provider key", "/provider_key"),
         ("Ordering key", "/ordering_key"),
-        ("Tenant", "/subject/tenant"),
+        ("Tenant", "/tenant"),
         ("Key", "/subject/key"),
         ("Consumer", "/subject/consumer"),
         ("Incoming id", "/subject/message_id"),
@@ -110,6 +114,24 @@ pub(super) async fn show(database: &Database, row_id: i64) -> Result<Report> {
     let value = to_json::message(&message, Content::With);
     let text = render::details(&fields, &value);
     Ok(Report::new(value, text))
+}
+
+pub(super) async fn retry_now(
+    database: &Database,
+    queue: &str,
+    tenant: Option<&Tenant>,
+) -> Result<Report> {
+    let (admin, _progress) = (&database.admin, console::progress("Searching"));
+    let note =
+        suggestions::refuse_typo(suggestions::unknown_names(admin, Some(queue), tenant).await?)?;
+    let count = admin.retry_now(queue, tenant).await?;
+    let pauses = admin.controls().await?.remove(queue).unwrap_or_default().pauses;
+    let paused = pauses
+        .iter()
+        .any(|it| tenant.is_none() || it.tenant.is_none() || it.tenant.as_ref() == tenant);
+    let note = note.or(paused.then(|| "a pause is in force; `queues list` shows it".to_owned()));
+    let text = format!("{} made due.", render::count(count, "message"));
+    Ok(Report::new(json!({ "retried": count }), text).with_note(note))
 }
 
 impl From<State> for MessageState {

@@ -6,6 +6,7 @@ mod messages;
 mod migrate;
 mod operations;
 mod purge;
+mod queues;
 mod response;
 mod suggestions;
 
@@ -51,6 +52,7 @@ async fn run_on_tables(database: &Database, command: TableCommand) -> Result<Rep
     database.check_schema()?;
     match command {
         TableCommand::Status => health::status(database).await,
+        TableCommand::Queues(command) => queues::run(database, command).await,
         TableCommand::Blocked { limit } => health::blocked(database, limit.rows.into()).await,
         TableCommand::Dead(Dead::List(list)) => {
             messages::list(database, Some(MessageState::Dead), list).await
@@ -61,6 +63,9 @@ async fn run_on_tables(database: &Database, command: TableCommand) -> Result<Rep
         TableCommand::Dead(Dead::Show(message))
         | TableCommand::Messages(Messages::Show(message)) => {
             messages::show(database, message.id).await
+        }
+        TableCommand::Messages(Messages::RetryNow { queue, tenant }) => {
+            messages::retry_now(database, &queue, tenant.as_ref()).await
         }
         TableCommand::Dead(Dead::Redrive { selection, force, new_key }) => {
             dead::redrive(database, selection, force, new_key).await

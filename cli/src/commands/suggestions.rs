@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use onceward::admin::{Admin, MessageFilter, OperationFilter};
+use onceward::admin::{Admin, Controls, MessageFilter, OperationFilter};
 use onceward::{Consumer, KeyPolicy, Subject, Tenant};
 
-use crate::parse::{QUOTES, is_invisible};
+use crate::exit::Exit;
+use crate::parse::bare;
 
 /// No index lists tenants or keys, so similar names are sought in only this many pages of 1,000
 /// rows.
@@ -54,13 +55,65 @@ impl Owner {
     }
 }
 
-/// Explains that `queue` is unknown, or returns `None` if it has messages.
-pub(super) async fn unknown_queue(admin: &Admin, queue: &str) -> Result<Option<Unknown>> {
-    if !admin.messages(&MessageFilter::default().queue(queue).limit(1)).await?.items.is_empty() {
+/// Explains that `queue` is unknown, or returns `None` if it has messages or a worker vouches for it.
+async fn unknown_queue(admin: &Admin, queue: &str) -> Result<Option<Unknown>> {
+    let in_code = |it: &Controls| it.fair || it.limits.iter().any(|limit| limit.in_code);
+    if admin.controls().await?.get(queue).is_some_and(in_code)
+        || !admin.messages(&MessageFilter::default().queue(queue).limit(1)).await?.items.is_empty()
+    {
         return Ok(None);
     }
-    let known = admin.overview().await?.queues.into_iter().map(|queue| queue.name).collect();
+    let mut known: BTreeSet<_> =
+        admin.overview().await?.queues.into_iter().map(|it| it.name).collect();
+    known.remove(queue);
     Ok(Some(unknown(format!("there is no queue {queue:?} with any messages"), queue, &known)))
+}
+
+/// Explains that `tenant` is unknown, or returns `None` if it has operations or messages.
+async fn unknown_tenant(admin: &Admin, tenant: &Tenant) -> Result<Option<Unknown>> {
+    let is_known = async |tenant: &Tenant| -> Result<bool> {
+        let messages = MessageFilter::default().tenant(tenant).limit(1);
+        Ok(Owner::Tenant(tenant.clone()).exists(admin).await?
+            || !admin.messages(&messages).await?.items.is_empty())
+    };
+    if is_known(tenant).await? {
+        return Ok(None);
+    }
+    let sample = admin.messages(&MessageFilter::default().limit(1000)).await?.items;
+    let mut known: BTreeSet<_> =
+        sample.iter().flat_map(|it| &it.tenant).map(Tenant::to_string).collect();
+    for spelling in spellings(tenant.as_str()).into_iter().filter_map(|it| Tenant::new(it).ok()) {
+        if spelling != *tenant && is_known(&spelling).await? {
+            known.insert(spelling.to_string());
+        }
+    }
+    let message = format!("there is no tenant {:?} with any messages", tenant.as_str());
+    Ok(Some(unknown(message, tenant.as_str(), &known)))
+}
+
+/// Explains the first of these names that is unknown. If one is a certain typo, it is that one.
+pub(super) async fn unknown_names(
+    admin: &Admin,
+    queue: Option<&str>,
+    tenant: Option<&Tenant>,
+) -> Result<Option<Unknown>> {
+    let mut found = Vec::new();
+    if let Some(queue) = queue {
+        found.extend(unknown_queue(admin, queue).await?);
+    }
+    if let Some(tenant) = tenant {
+        found.extend(unknown_tenant(admin, tenant).await?);
+    }
+    Ok(found.into_iter().min_by_key(|unknown| !unknown.is_certain_typo))
+}
+
+/// The remark on a selection. A drained queue looks like one that never existed, so only a certain
+/// typo is an error.
+pub(super) fn refuse_typo(unknown: Option<Unknown>) -> Result<Option<String>> {
+    match unknown {
+        Some(unknown) if unknown.is_certain_typo => Err(Exit::NotFound.because(unknown.message)),
+        unknown => Ok(unknown.map(|unknown| unknown.message)),
+    }
 }
 
 /// Explains that `owner` is unknown, or returns `None` if it has operations or receipts.
@@ -137,15 +190,11 @@ fn spellings(given: &str) -> BTreeSet<String> {
     [bare.to_owned(), bare.to_uppercase(), capitalised.collect(), lower.clone()].into()
 }
 
-fn bare(name: &str) -> &str {
-    name.trim_matches(|c| is_invisible(c) || QUOTES.contains(&c))
-}
-
 fn folded(name: &str) -> String {
     bare(name).to_lowercase()
 }
 
-fn unknown(mut message: String, given: &str, known: &BTreeSet<String>) -> Unknown {
+pub(super) fn unknown(mut message: String, given: &str, known: &BTreeSet<String>) -> Unknown {
     let given = folded(given);
     let most_edits = (given.chars().count() / 4).clamp(1, 3);
     let mut near: Vec<_> = known

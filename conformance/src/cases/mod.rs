@@ -44,6 +44,11 @@ pub(crate) fn checks() -> impl Iterator<Item = Check> {
         worker::mishaps::CASES,
         worker::outages::CASES,
         worker::results::CASES,
+        contract::tenants::CASES,
+        contract::charges::CASES,
+        worker::pauses::CASES,
+        worker::limits::CASES,
+        worker::fairness::CASES,
     ];
     modules
         .into_iter()

@@ -14,7 +14,7 @@ mod simulation;
 use self::schedule::Theme;
 use crate::check::Check;
 
-pub(crate) fn checks() -> [Check; 3] {
+pub(crate) fn checks() -> [Check; 4] {
     [
         Check::new("race::schedules_agree_with_the_model", |target| async {
             search::run(target, Theme::General)
@@ -22,6 +22,9 @@ pub(crate) fn checks() -> [Check; 3] {
         Check::new("race::payment_schedules_agree_with_the_model", |target| async {
             search::run(target, Theme::Payments)
         }),
-        Check::new("race::parallel_rounds_pass_their_audit", parallel::run),
+        Check::new("race::parallel_rounds_pass_their_audit", |target| parallel::run(target, false)),
+        Check::new("race::parallel_rounds_pass_their_audit_under_limits", |target| {
+            parallel::run(target, true)
+        }),
     ]
 }

@@ -10,6 +10,7 @@ use onceward::{
 };
 
 use super::model::{Compensates, ModelMessage, NAMES, Name, Observed, Tag};
+use crate::fixture::context::TestContext;
 
 /// Longer than any run, so that leases and retentions end only when a schedule says so.
 pub(super) const LONG: Duration = Duration::from_secs(24 * 3600);
@@ -23,11 +24,20 @@ pub(super) const LABELS: [&str; NAMES] = ["key a", "key A", "receipt 1", "receip
 pub(super) struct Names {
     /// Names the tenant, the queue and the first consumer.
     pub(super) scope: String,
+    /// Whether the backend knows of tenants, so that messages may be given one.
+    pub(super) has_tenants: bool,
 }
 
 impl Names {
-    pub(super) fn fresh() -> Self {
-        Self { scope: format!("race{:016x}", fastrand::u64(..)) }
+    pub(super) fn fresh(context: &TestContext) -> Self {
+        let has_tenants = context.capabilities().revision >= 2;
+        Self { scope: format!("race{:016x}", fastrand::u64(..)), has_tenants }
+    }
+
+    /// The tenant to set on a message. An ordering key's messages so belong to several.
+    pub(super) fn tenant(&self, tag: Tag) -> Result<Option<Tenant>> {
+        let name = [None, Some("t"), Some("T")][tag as usize % 3].filter(|_| self.has_tenants);
+        Ok(name.map(Tenant::new).transpose()?)
     }
 
     pub(super) fn stored(&self, name: Name) -> OperationName {
@@ -55,6 +65,7 @@ impl Names {
 
     pub(super) fn message(&self, model_message: ModelMessage) -> Result<Message> {
         let mut message = Message::new(&self.scope, model_message.tag.to_string())?;
+        message = self.tenant(model_message.tag)?.iter().fold(message, Message::with_tenant);
         if let Some(compensates) = model_message.compensates {
             let when = if compensates == Compensates::All {
                 Compensate::Always

@@ -3,10 +3,14 @@
 
 use async_trait::async_trait;
 
-use crate::contract::{Administration, Backend, OperationRow, Selection, Session, Transaction};
+use crate::contract::{
+    Administration, Backend, ControlChange, ControlRow, OperationRow, Selection, Session,
+    Transaction,
+};
 use crate::model::limits::BATCH;
 use crate::model::report::Disposal;
 use crate::model::{Intervention, Isolation, OperationId, Result, Token};
+use crate::rules::attempt::early_retry;
 use crate::rules::compensation::Compensation;
 use crate::rules::dead_messages::{DeadMessageAction, marks};
 use crate::runtime::calls::retry_conflicts;
@@ -27,6 +31,10 @@ pub(super) trait AnyStore: Send + Sync {
         rows: &[i64],
         action: DeadMessageAction,
     ) -> Result<Vec<(i64, Disposal)>>;
+    async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>>;
+    async fn change_controls(&self, changes: &[ControlChange]) -> Result<()>;
+    /// The rows are distinct and sorted. It returns how many were waiting for a retry.
+    async fn retry_now(&self, rows: &[i64]) -> Result<u64>;
 }
 
 #[async_trait]
@@ -63,6 +71,29 @@ impl<B: Backend> AnyStore for Store<B> {
             let mut session = OnConnection { backend, connection: transaction.connection() };
             let results = dispose(&mut session, rows, action).await?;
             transaction.commit().await.map(|()| results)
+        };
+        retry_conflicts(run).await.inspect(|_| self.wake())
+    }
+
+    async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>> {
+        retry_conflicts(|| self.backend().controls(queue)).await
+    }
+
+    async fn change_controls(&self, changes: &[ControlChange]) -> Result<()> {
+        self.0.change_controls(changes).await
+    }
+
+    async fn retry_now(&self, rows: &[i64]) -> Result<u64> {
+        let backend = self.backend();
+        let run = || async {
+            let mut transaction = backend.begin(Isolation::ReadCommitted).await?;
+            let locked =
+                backend.lock_messages(transaction.connection(), Selection::Rows(rows)).await?;
+            let dispositions: Vec<_> = locked.iter().filter_map(early_retry).collect();
+            if !dispositions.is_empty() {
+                backend.settle(transaction.connection(), &dispositions).await?;
+            }
+            transaction.commit().await.map(|()| dispositions.len() as u64)
         };
         retry_conflicts(run).await.inspect(|_| self.wake())
     }

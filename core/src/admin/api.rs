@@ -4,12 +4,14 @@ use std::sync::Arc;
 use super::any_store::AnyStore;
 use super::filter::{MessageFilter, OperationFilter, Page};
 use super::gauges::Gauges;
-use crate::contract::{Administration, Backend, MessageRow, SchemaVersion};
+use crate::contract::{Administration, Backend, MessageQuery, MessageRow, SchemaVersion};
 use crate::format::answer::unpack_failure;
 use crate::format::headers;
 use crate::format::provider_key::{KeyParent, Role};
 use crate::model::limits::BATCH;
-use crate::model::report::{BlockedKey, Disposal, MessageInfo, MessageState, Overview, Redacted};
+use crate::model::report::{
+    BlockedKey, Disposal, MessageInfo, MessageState, Overview, QueueOverview, Redacted,
+};
 use crate::model::{
     Failure, Intervention, OperationInfo, Response, Result, Settings, Subject, Tenant, debug_fields,
 };
@@ -35,7 +37,7 @@ use crate::store::intervene::{AdminAction, Resolution, Witness};
 /// ```
 #[derive(Clone)]
 pub struct Admin {
-    store: Arc<dyn AnyStore>,
+    pub(super) store: Arc<dyn AnyStore>,
     settings: Settings,
     gauges: Gauges,
 }
@@ -104,10 +106,16 @@ impl Admin {
         self.backend().schema_version().await
     }
 
-    /// Counts messages by queue, in the order of their names, and unfinished operations. It only
-    /// reads, but it reads every message.
+    /// Counts messages by queue, in the order of their names and with their pauses and limits, and
+    /// unfinished operations. It only reads, but it reads every message.
     pub async fn overview(&self) -> Result<Overview> {
         let mut overview = retry_conflicts(|| self.backend().overview()).await?;
+        let mut controls = self.controls().await?;
+        for queue in &mut overview.queues {
+            queue.controls = controls.remove(&queue.name).unwrap_or_default();
+        }
+        let empty = |(name, controls)| QueueOverview { name, controls, ..QueueOverview::default() };
+        overview.queues.extend(controls.into_iter().map(empty));
         overview.queues.sort_unstable_by(|one, other| one.name.cmp(&other.name));
         Ok(overview)
     }
@@ -118,13 +126,7 @@ impl Admin {
         filter: &MessageFilter,
     ) -> Result<Page<MessageInfo, MessageFilter>> {
         let query = &filter.0;
-        // No stored name holds NUL, and Postgres would refuse a query that does.
-        let unstorable = query.queue.iter().chain(&query.id).any(|text| text.contains('\0'));
-        let rows = if unstorable {
-            Vec::new()
-        } else {
-            retry_conflicts(|| self.backend().list_messages(query)).await?
-        };
+        let rows = self.list_messages(query).await?;
         let next = rows.get(query.limit - 1).map(|last| filter.clone().after(last.row));
         let items = rows.into_iter().map(|row| describe_message(row, query.payloads));
         Ok(Page { items: items.collect::<Result<_>>()?, next })
@@ -295,7 +297,7 @@ impl Admin {
         self.backend().purge(BATCH).await.inspect(|rows| telemetry::purged(*rows))
     }
 
-    /// Sets the gauges of queue depth and age, and of unfinished operations, from an
+    /// Sets the gauges of queue depth, age and pauses, and of unfinished operations, from an
     /// [`overview`](Self::overview). Call it when you are scraped, on one `Admin` that you keep. It
     /// only reads.
     pub async fn record_gauges(&self) -> Result<()> {
@@ -311,6 +313,17 @@ impl Admin {
         self
     }
 
+    pub(super) async fn list_messages(&self, query: &MessageQuery) -> Result<Vec<MessageRow>> {
+        if query.tenant.is_some() {
+            self.settings.require_revision_2("choosing messages by tenant")?;
+        }
+        // No stored name holds NUL, and Postgres would refuse a query that does.
+        if query.queue.iter().chain(&query.id).any(|text| text.contains('\0')) {
+            return Ok(Vec::new());
+        }
+        retry_conflicts(|| self.backend().list_messages(query)).await
+    }
+
     async fn dispose(&self, rows: &[i64], action: DeadMessageAction) -> Result<Vec<Disposal>> {
         let distinct: Vec<_> = rows.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
         let mut results = HashMap::new();
@@ -324,6 +337,7 @@ impl Admin {
 fn describe_message(row: MessageRow, with_payload: bool) -> Result<MessageInfo> {
     let envelope = row.envelope;
     let decides = envelope.decided().is_some();
+    let tenant = envelope.tenant().map(|tenant| Tenant(tenant.to_owned()));
     // A message with unreadable headers dies of them, and must still be shown.
     let mut headers = headers::decode(envelope.headers).unwrap_or_default();
     headers::take_notice(&mut headers)?;
@@ -336,6 +350,7 @@ fn describe_message(row: MessageRow, with_payload: bool) -> Result<MessageInfo> 
         message_type: envelope.message_type,
         content_type: envelope.content_type,
         ordering_key: envelope.ordering_key,
+        tenant,
         subject: envelope.operation.map(Subject::from_name),
         decides,
         payload: with_payload.then_some(envelope.payload),

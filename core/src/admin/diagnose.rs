@@ -1,16 +1,16 @@
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::api::Admin;
-use crate::model::report::{Finding, Severity};
+use crate::model::report::{Finding, QueueOverview, Severity};
 use crate::model::{Error, Result};
 
 /// A message that has been due this long has no worker, since a live one polls every second.
 const UNDRAINED_AFTER: Duration = Duration::from_secs(60);
-const MAX_KEYS_SHOWN: usize = 20;
+const MAX_SHOWN: usize = 20;
 
 impl Admin {
-    /// Checks the schema's version, the server's settings, this connection's rights, blocked keys and
-    /// queues that nobody drains. A check that lacks a right says so in its finding.
+    /// Checks the schema's version, the server's settings, this connection's rights, blocked keys,
+    /// pauses, and queues that nobody drains. A check that lacks a right says so in its finding.
     ///
     /// It changes no data, so dropping it leaves nothing.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
@@ -39,7 +39,7 @@ impl Admin {
     }
 
     async fn diagnose_queues(&self) -> Result<Vec<Finding>> {
-        let keys = self.blocked_keys(MAX_KEYS_SHOWN).await?.into_iter().map(|key| {
+        let keys = self.blocked_keys(MAX_SHOWN).await?.into_iter().map(|key| {
             let cause =
                 if key.dead { "is dead; redrive or discard it" } else { "is being retried" };
             format!(
@@ -49,7 +49,15 @@ impl Admin {
         });
         let mut findings = warnings("blocked_keys", "no ordering key is blocked", keys);
 
-        let queues = self.overview().await?.queues.into_iter().filter_map(|queue| {
+        let queues = self.overview().await?.queues;
+        findings.extend(warnings("pauses", "nothing is paused", queues.iter().flat_map(pauses)));
+
+        // Under a pause or a rate, messages may wait although a worker is there.
+        let free = |queue: &&QueueOverview| {
+            queue.controls.pauses.is_empty()
+                && queue.controls.limits.iter().all(|it| it.rate.is_none())
+        };
+        let queues = queues.iter().filter(free).filter_map(|queue| {
             let waited = queue.oldest_due.filter(|waited| queue.leased == 0 && *waited > UNDRAINED_AFTER)?.as_secs();
             Some(format!("queue {:?} has {} due, the oldest for {waited} s, and none leased; start a worker for it", queue.name, queue.due))
         });
@@ -57,6 +65,23 @@ impl Admin {
         findings.extend(warnings("undrained_queues", all_clear, queues));
         Ok(findings)
     }
+}
+
+fn pauses(queue: &QueueOverview) -> impl Iterator<Item = String> {
+    let (name, pauses) = (&queue.name, &queue.controls.pauses);
+    let shown = pauses.iter().take(MAX_SHOWN).map(move |pause| {
+        let whose = pause.tenant.as_ref().map(|it| format!("tenant {:?} of ", it.as_str()));
+        let by = if pause.by_handler { " by a handler" } else { "" };
+        let end = pause.until.map_or("until it is resumed".to_owned(), |end| {
+            let left = end.duration_since(SystemTime::now()).unwrap_or_default();
+            format!("for another {} s", left.as_secs())
+        });
+        let reason = (!pause.reason.is_empty()).then(|| format!(": {:?}", pause.reason));
+        let (whose, reason) = (whose.unwrap_or_default(), reason.unwrap_or_default());
+        format!("{whose}queue {name:?} is paused{by} {end}{reason}")
+    });
+    let more = pauses.len().checked_sub(MAX_SHOWN).filter(|more| *more > 0);
+    shown.chain(more.map(|more| format!("queue {name:?} has {more} more pauses")))
 }
 
 fn warnings(check: &str, all_clear: &str, problems: impl Iterator<Item = String>) -> Vec<Finding> {

@@ -35,6 +35,11 @@ impl MessageFilter {
         Self(MessageQuery { queue: Some(queue.into()), ..self.0 })
     }
 
+    /// Only this tenant's. No index serves it.
+    pub fn tenant(self, tenant: &Tenant) -> Self {
+        Self(MessageQuery { tenant: Some(tenant.0.clone()), ..self.0 })
+    }
+
     /// Only those in this state.
     pub fn state(self, state: MessageState) -> Self {
         Self(MessageQuery { state: Some(state), ..self.0 })

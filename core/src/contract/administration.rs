@@ -36,6 +36,8 @@ pub struct MessageQuery {
     pub state: Option<MessageState>,
     /// Only those with this message id. No index need serve it.
     pub id: Option<String>,
+    /// Only those of this [tenant](super::Envelope::tenant). No index need serve it. From revision 2.
+    pub tenant: Option<String>,
     /// Only rows above this one.
     pub after: i64,
     /// The most rows to return.
@@ -100,7 +102,8 @@ pub trait Administration: Send + Sync + 'static {
     ///
     /// It also drops whatever it keeps for ordering keys that have no messages. That is not counted,
     /// so it goes on, `limit` at a time, until few are left or it has done a fair share. Its cost
-    /// must not grow with the number of keys that do have messages.
+    /// must not grow with the number of keys that do have messages. From revision 2 it also drops
+    /// expired controls, and [old usage](super::Usage::KEPT_FOR).
     async fn purge(&self, limit: usize) -> Result<u64>;
 
     /// Moves every stored time back by `period`, as if that much time had passed, and commits. It

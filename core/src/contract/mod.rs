@@ -28,6 +28,7 @@
 //! must act on are exhaustive: a backend could not honour a variant it has never heard of.
 
 mod administration;
+mod flow;
 mod operations;
 mod outbox;
 mod schema;
@@ -37,6 +38,9 @@ mod transactions;
 
 pub use administration::{Administration, MessageQuery, OperationQuery};
 pub use async_trait::async_trait;
+pub use flow::{
+    Charge, ControlChange, ControlRow, Lane, Scan, Share, Spend, Survey, SurveyRequest, Usage,
+};
 pub use operations::{
     Acceptance, Claim, Claimed, Finish, OperationRow, Operations, ReceiptDetails, Rewrite, State,
 };

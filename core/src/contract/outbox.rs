@@ -3,6 +3,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::flow::{Charge, ControlChange, ControlRow, Share, Survey, SurveyRequest, Usage};
 use super::transactions::Transactions;
 use crate::model::report::MessageState;
 use crate::model::{Envelope, Error, NewMessage, OperationId, Result, Timestamp, Token};
@@ -84,6 +85,11 @@ pub struct LeaseRequest {
     pub token: Token,
     /// The last call's cursor. Starting after it saves stepping over deleted rows; a backend may ignore it.
     pub after: Option<Cursor>,
+    /// If there are any, only these tenants' messages are taken, without stepping over other
+    /// tenants'. Their limits add up to `limit`. The byte budget serves them in order. From revision 2.
+    pub shares: Vec<Share>,
+    /// Set if the lease is under limits. From revision 2.
+    pub charge: Option<Charge>,
 }
 
 /// What a lease took.
@@ -246,6 +252,37 @@ pub trait Outbox: Transactions {
     async fn overdue(&self, queue: &str, limit: usize) -> Result<Vec<MessageRow>> {
         let _ = (queue, limit);
         Ok(Vec::new())
+    }
+
+    /// Reads the pauses and limits of one queue, or of all, that have not expired. From revision 2.
+    ///
+    /// Like the next three, it succeeds although the application holds every connection of its pool.
+    async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>> {
+        let _ = queue;
+        Ok(Vec::new())
+    }
+
+    /// Stores or deletes a pause or a limit, and commits. From revision 2.
+    async fn set_control(&self, change: &ControlChange) -> Result<()> {
+        let _ = change;
+        Err(Error::unsupported("a pause or a limit"))
+    }
+
+    /// Finds tenants whose messages a [lease](Self::lease) could take, and takes none. From revision 2.
+    ///
+    /// It does whatever a lease would do to let ordered messages go. If that takes many calls, it
+    /// works on the newest as well as the oldest, so that one tenant's batch does not hide the next
+    /// tenant's message.
+    async fn survey(&self, request: &SurveyRequest) -> Result<Survey> {
+        let _ = request;
+        Err(Error::unsupported("a fair queue"))
+    }
+
+    /// Reads what the queue and these distinct tenants have used of their limits. It waits for no
+    /// locked message. From revision 2.
+    async fn usage(&self, queue: &str, tenants: &[String]) -> Result<Usage> {
+        let _ = (queue, tenants);
+        Err(Error::unsupported("a limit"))
     }
 
     /// Tells other processes that these queues have work, or all queues if the list is empty. It is

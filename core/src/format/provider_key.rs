@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use super::hash::of_parts;
-use crate::model::{Envelope, OperationName};
+use crate::model::{Envelope, Message, OperationName};
 
 /// What a provider key is for, among those that share a parent.
 #[derive(Clone, Copy, Debug)]
@@ -26,10 +26,16 @@ pub(crate) enum Role<'a> {
 pub(crate) struct Numbering(HashMap<String, u64>);
 
 impl Numbering {
-    pub(crate) fn next<'a>(&mut self, queue: &'a str) -> Role<'a> {
-        let count = self.0.entry(queue.to_owned()).or_default();
+    /// Numbers `message` after those that came before, and returns the provider key that it then has.
+    pub(crate) fn number<'m>(
+        &mut self,
+        message: &'m mut Message,
+        derive: impl FnOnce(Role<'_>) -> String,
+    ) -> &'m str {
+        let queue = message.envelope.queue.clone();
+        let count = self.0.entry(queue.clone()).or_default();
         *count += 1;
-        Role::Enqueued(queue, *count - 1)
+        message.id_or(|| derive(Role::Enqueued(&queue, *count - 1)))
     }
 }
 
@@ -43,11 +49,13 @@ impl KeyParent {
         Self(of_parts(parts.map(str::as_bytes).into_iter().chain([fingerprint])))
     }
 
-    /// The message's operation is hashed too, since a caller may give two tenants' messages the same id.
+    /// Its operation and tenant are hashed too, since two tenants' messages may have the same id.
     pub(crate) fn of_message(store: &str, parent: &Envelope) -> Self {
         let operation =
             parent.operation.iter().flat_map(|name| [name.space.label(), &name.scope, &name.key]);
-        Self(of_parts(["message", store, &parent.queue, &parent.id].into_iter().chain(operation)))
+        let tenant = parent.own_tenant.iter().flat_map(|tenant| ["tenant", tenant]);
+        let parts = ["message", store, &parent.queue, &parent.id];
+        Self(of_parts(parts.into_iter().chain(operation).chain(tenant)))
     }
 
     /// For keys that an operator's act may derive. They leave the store's name out, which the

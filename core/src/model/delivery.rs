@@ -55,6 +55,14 @@ impl From<Response> for Delivered {
 pub struct DeliveryError {
     pub(crate) failure: Option<Box<Failure>>,
     pub(crate) next: Next,
+    /// What else is to wait for as long as the message is postponed.
+    pub(crate) pauses: Option<Paused>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Paused {
+    Queue,
+    Tenant,
 }
 
 /// What a failed attempt asks for. `rules::attempt` decides what really happens.
@@ -91,13 +99,27 @@ impl DeliveryError {
 
     /// Tries again after `delay`, without spending an attempt. Nothing took effect.
     pub fn postpone(delay: Duration) -> Self {
-        Self { failure: None, next: Next::Postpone(limits::period(delay)) }
+        Self { failure: None, next: Next::Postpone(limits::period(delay)), pauses: None }
     }
 
     /// Like [`postpone`](Self::postpone), but records why, and whether the effect may have
     /// happened. It suits an outage that is no fault of the message.
     pub fn postpone_after(failure: Failure, delay: Duration) -> Self {
         Self::new(failure, Next::Postpone(limits::period(delay)))
+    }
+
+    /// Like [`postpone_after`](Self::postpone_after), and pauses the whole queue, in every process,
+    /// for as long. It suits a provider that answers 429 for all your calls.
+    ///
+    /// The failure's class is shown as the reason. It never ends an operator's pause.
+    pub fn pause_queue(failure: Failure, delay: Duration) -> Self {
+        Self { pauses: Some(Paused::Queue), ..Self::postpone_after(failure, delay) }
+    }
+
+    /// Like [`pause_queue`](Self::pause_queue), but only for this message's tenant. A message that
+    /// has none is only postponed.
+    pub fn pause_tenant(failure: Failure, delay: Duration) -> Self {
+        Self { pauses: Some(Paused::Tenant), ..Self::postpone_after(failure, delay) }
     }
 
     /// What went wrong, unless this is a plain postponement.
@@ -119,7 +141,7 @@ impl DeliveryError {
     }
 
     fn new(failure: Failure, next: Next) -> Self {
-        Self { failure: Some(Box::new(failure)), next }
+        Self { failure: Some(Box::new(failure)), next, pauses: None }
     }
 }
 

@@ -6,9 +6,9 @@ use serde::Serialize;
 use super::debug::debug_fields;
 use super::error::{Error, Result};
 use super::headers::Headers;
-use super::identity::{OperationId, OperationName};
+use super::identity::{OperationId, OperationName, Space};
 use super::limits;
-use super::names::{check_id, check_name};
+use super::names::{Tenant, check_id, check_name};
 use super::time::Timestamp;
 
 /// Headers under this prefix are Onceward's own.
@@ -89,6 +89,14 @@ impl Message {
     pub fn with_ordering_key(mut self, key: impl Into<String>) -> Result<Self> {
         self.envelope.ordering_key = Some(checked("ordering key", key)?);
         Ok(self)
+    }
+
+    /// Says whose message it is, for pauses, limits and [fair queues](crate::Queue::fair). By default
+    /// it has the tenant of its operation, or of the message that it follows, or none.
+    #[must_use]
+    pub fn with_tenant(mut self, tenant: &Tenant) -> Self {
+        self.envelope.own_tenant = Some(tenant.0.clone());
+        self
     }
 
     /// Adds a header. Order and repeats are kept, and all headers together may take 64 KiB.
@@ -208,6 +216,8 @@ pub struct Envelope {
     pub deadline: Option<Timestamp>,
     /// The operation or receipt that it came from.
     pub operation: Option<OperationName>,
+    /// The tenant that was set in place of its operation's: at most 64 characters. From revision 2.
+    pub own_tenant: Option<String>,
     /// The operation whose fate it decides, by which
     /// [`Selection::Deciding`](crate::contract::Selection::Deciding) finds it. A compensation is
     /// found in the same way, by an id that no operation has.
@@ -218,6 +228,17 @@ impl Envelope {
     /// The bytes of its payload and headers, which count against a byte budget.
     pub fn size(&self) -> usize {
         self.payload.len() + self.headers.len()
+    }
+
+    /// Its tenant: `own_tenant`, or else the scope of its operation if that is a tenant's.
+    pub fn tenant(&self) -> Option<&str> {
+        let operation = self.operation.as_ref().filter(|name| name.space == Space::Tenant);
+        self.own_tenant.as_deref().or(operation.map(|name| name.scope.as_str()))
+    }
+
+    /// Its tenant, or the empty name under which messages that have none take their turn.
+    pub(crate) fn lane(&self) -> &str {
+        self.tenant().unwrap_or_default()
     }
 
     /// `decides`, unless this is a compensation.

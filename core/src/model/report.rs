@@ -7,7 +7,9 @@ use bytes::Bytes;
 use super::debug::debug_fields;
 use super::error::{Error, Result};
 use super::failure::Failure;
+use super::flow::Controls;
 use super::identity::Subject;
+use super::names::Tenant;
 
 /// Where a message stands. The first that fits applies: dead, leased, blocked, scheduled, due.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,6 +56,8 @@ pub struct MessageInfo {
     pub content_type: Option<String>,
     /// Its ordering key.
     pub ordering_key: Option<String>,
+    /// Its tenant.
+    pub tenant: Option<Tenant>,
     /// The operation or receipt that it came from.
     pub subject: Option<Subject>,
     /// Whether its fate decides that of `subject`.
@@ -90,7 +94,7 @@ debug_fields!([] MessageInfo, |it|
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Overview {
-    /// Each queue that has messages.
+    /// Each queue that has messages, a pause or a limit.
     pub queues: Vec<QueueOverview>,
     /// Unfinished operations.
     pub operations: Unfinished,
@@ -116,6 +120,8 @@ pub struct QueueOverview {
     pub dead: u64,
     /// How long the oldest due message has been due.
     pub oldest_due: Option<Duration>,
+    /// Its pauses and limits. A message that they hold back still counts as due.
+    pub controls: Controls,
 }
 
 /// Operations or receipts that are not completed.

@@ -17,6 +17,11 @@ impl Timestamp {
         self.0
     }
 
+    /// The time that lies `period` before this one.
+    pub(crate) fn minus(self, period: Duration) -> Self {
+        Self::from_micros(self.0.saturating_sub(period.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+
     /// The time that has passed since `earlier`, or zero if that is in fact later.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_micros((self.0 - earlier.0).max(0).unsigned_abs())

@@ -12,6 +12,7 @@ use crate::contract::{Action, Disposition, MessageRow, Rewrite, State, Tally};
 use crate::format::answer::{Answer, Marks, encode_response, pack, pack_failure};
 use crate::format::headers;
 use crate::format::provider_key::{KeyParent, Role};
+use crate::model::report::MessageState;
 use crate::model::{
     Delivered, DeliveryError, Failure, NewMessage, Next, OperationName, Response, Settings,
     Timestamp, Token,
@@ -262,6 +263,18 @@ impl Decision {
         self
     }
 
+    /// Whether the attempt shows that its provider is in trouble, or that it is not. A refusal for
+    /// good, such as a declined card, shows neither.
+    pub(crate) fn shows_trouble(&self) -> Option<bool> {
+        match self.ending? {
+            Ending::Delivered | Ending::Awaiting => Some(false),
+            Ending::Retried => Some(true),
+            Ending::Dead => self.disposition.tally.uncertain.then_some(true),
+            Ending::Postponed => self.disposition.failure.is_some().then_some(true),
+            Ending::Released => None,
+        }
+    }
+
     /// The bytes that it holds beyond its message's own.
     pub(crate) fn size(&self) -> usize {
         let content = self.rewrite.as_ref().and_then(|rewrite| rewrite.answer.content.as_ref());
@@ -272,6 +285,13 @@ impl Decision {
         (self.disposition.delay, self.disposition.due_at) = (delay, at);
         self
     }
+}
+
+/// Makes a message due now, if it is waiting for a retry and not for its time or its result.
+pub(crate) fn early_retry(message: &MessageRow) -> Option<Disposition> {
+    let MessageRow { row, tally, state, .. } = *message;
+    (state == MessageState::Scheduled && message.failure.is_some() && tally.strikes != AWAITING)
+        .then(|| Disposition { row, action: Action::Reschedule, tally, ..Disposition::default() })
 }
 
 fn no_result(detail: &str) -> Failure {

@@ -1,5 +1,6 @@
 //! Every metric. Labels are fixed words and queue names, never tenants, keys or error classes.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use metrics::{
@@ -29,6 +30,8 @@ pub(crate) fn describe() {
     describe! { describe_gauge:
         "onceward_messages" Count "Stored messages, by state."
         "onceward_oldest_due_seconds" Seconds "How long a queue's oldest due message has been due."
+        "onceward_paused" Count "Whether a whole queue is paused: 1 or 0."
+        "onceward_paused_tenants" Count "How many of a queue's tenants are paused."
         "onceward_unfinished_operations" Count "Operations that are not completed, by state."
         "onceward_unfinished_receipts" Count "Receipts that are not completed, by state."
         "onceward_oldest_running_seconds" Seconds "The age of the oldest operation or receipt under a live lease."
@@ -81,6 +84,10 @@ pub(crate) fn overview<'a>(overview: &Overview, emptied: impl Iterator<Item = &'
         }
         gauge!("onceward_oldest_due_seconds", "queue" => queue.name.clone())
             .set(queue.oldest_due.unwrap_or_default());
+        let tenants: HashSet<_> = queue.controls.pauses.iter().flat_map(|it| &it.tenant).collect();
+        gauge!("onceward_paused", "queue" => queue.name.clone())
+            .set(u8::from(queue.controls.is_paused()));
+        gauge!("onceward_paused_tenants", "queue" => queue.name.clone()).set(tenants.len() as f64);
     }
     let kinds = [
         ("onceward_unfinished_operations", "operation", overview.operations),

@@ -71,8 +71,7 @@ impl ClaimContext {
     }
 
     pub(super) fn provider_key(&self, role: Role<'_>) -> String {
-        KeyParent::of_operation(&self.settings.name, &self.claim.name, &self.claim.fingerprint)
-            .provider_key(role)
+        key_parent(&self.settings, &self.claim).provider_key(role)
     }
 
     /// Prepares the message whose fate decides the operation.
@@ -85,9 +84,8 @@ impl ClaimContext {
 
     /// Numbers `message` after those that came before, and returns the provider key that it then has.
     pub(super) fn number<'m>(&mut self, message: &'m mut Message) -> &'m str {
-        let queue = message.envelope.queue.clone();
-        let role = self.enqueued.next(&queue);
-        message.id_or(|| self.provider_key(role))
+        let Self { settings, claim, enqueued, .. } = self;
+        enqueued.number(message, |role| key_parent(settings, claim).provider_key(role))
     }
 
     /// For a message that has its provider key.
@@ -138,6 +136,10 @@ impl ClaimContext {
     pub(super) fn interim(&self, response: Option<&Response>) -> Result<Answer> {
         response.map_or(Ok(Answer::default()), |response| checked_answer(response, &self.settings))
     }
+}
+
+fn key_parent(settings: &Settings, claim: &Claim) -> KeyParent {
+    KeyParent::of_operation(&settings.name, &claim.name, &claim.fingerprint)
 }
 
 pub(super) fn checked_answer(response: &Response, settings: &Settings) -> Result<Answer> {

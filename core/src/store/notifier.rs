@@ -15,9 +15,11 @@ const THROTTLE: Duration = Duration::from_millis(10);
 /// Slow notifications mean that the database and the workers are busy, so they thin out to this.
 const MAX_THROTTLE: Duration = Duration::from_millis(100);
 /// A notification this late is no better than a poll.
-const SEND_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 /// Past this many queues, one notification wakes them all.
 const MAX_NAMED_QUEUES: usize = 16;
+/// Sent in place of a queue's name when a pause or a limit changes. No queue can have it.
+pub(crate) const CONTROLS: &str = "\u{1}controls";
 
 pub(crate) struct Notifier<B> {
     backend: Arc<B>,
@@ -49,7 +51,8 @@ impl<B> Notifier<B> {
     /// Wakes this process's workers of one queue, or of all.
     pub(crate) fn wake_local(&self, queue: Option<&str>) {
         let local = self.local.lock();
-        let wanted = local.iter().filter(|(name, _)| queue.is_none_or(|queue| queue == name));
+        let wanted =
+            local.iter().filter(|(name, _)| queue.map_or(name != CONTROLS, |it| it == name));
         wanted.filter_map(|(_, signal)| signal.upgrade()).for_each(|signal| signal.notify_one());
     }
 }

@@ -12,6 +12,9 @@ pub(crate) fn message(mut message: Message, settings: &Settings) -> Result<NewMe
     if message.compensation.is_some() || message.resolution_queue.is_some() {
         settings.require_revision_2("a compensation or a resolution notice")?;
     }
+    if message.envelope.own_tenant.is_some() {
+        settings.require_revision_2("setting a message's tenant")?;
+    }
     headers::add_own(&mut message);
     let Message { mut envelope, mut headers, delay, not_before, .. } = message;
     Error::check_size("payload", envelope.payload.len(), settings.max_payload)?;

@@ -53,7 +53,7 @@ pub enum Ending {
 /// ```
 pub async fn run_due<B: Backend>(worker: &Worker<B>) -> Result<Vec<Attempt>> {
     let observer = Arc::<Observer>::default();
-    let result = worker.run_observed(&observer).await;
+    let result = worker.run_observed(Some(&observer)).await;
     if let Some(panic) = observer.panic.lock().take() {
         std::panic::resume_unwind(panic);
     }

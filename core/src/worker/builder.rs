@@ -110,7 +110,8 @@ impl<B: Backend, S> WorkerBuilder<B, S> {
         self
     }
 
-    /// How often an idle queue is checked when no wake-up arrives; every second by default.
+    /// How often an idle queue is checked when no wake-up arrives, and how often pauses and limits
+    /// are read; every second by default.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.0.poll_interval = limits::period(interval);
         self
@@ -141,7 +142,7 @@ impl<B: Backend, S> WorkerBuilder<B, S> {
         }
         let mut names = std::collections::HashSet::new();
         for (queue, _) in &worker.queues {
-            queue.check()?;
+            queue.check(&worker.store.0.settings)?;
             if !names.insert(&queue.name) {
                 let reason = format!("{:?} has two handlers", queue.name);
                 return Err(Error::invalid("queue settings", reason));

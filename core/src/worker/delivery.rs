@@ -22,6 +22,7 @@ pub struct Delivery {
     private: Headers,
     tally: Tally,
     created_at: SystemTime,
+    tenant: Option<Tenant>,
     operation: Option<(Tenant, Key)>,
     notice: Option<Box<Notice>>,
     resolution: Option<Box<Response>>,
@@ -40,6 +41,7 @@ impl Delivery {
         let notice = headers::take_notice(&mut headers)?.map(Box::new);
         let resolution = headers::take_resolution(&mut headers)?.map(Box::new);
         let private = headers::take_private(&mut headers);
+        let tenant = envelope.tenant().map(|tenant| Tenant(tenant.to_owned()));
         let operation = envelope.operation.take().filter(|name| name.space == Space::Tenant);
         let operation = operation.map(|name| (Tenant(name.scope), Key(name.key)));
         let (tally, created_at) = (row.tally, row.created_at.into());
@@ -49,6 +51,7 @@ impl Delivery {
             private,
             tally,
             created_at,
+            tenant,
             operation,
             notice,
             resolution,
@@ -114,6 +117,12 @@ impl Delivery {
     /// The ordering key.
     pub fn ordering_key(&self) -> Option<&str> {
         self.envelope.ordering_key.as_deref()
+    }
+
+    /// Whose message it is: the tenant that was [set](crate::Message::with_tenant), or else that of
+    /// the message that it follows or of its operation.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        self.tenant.as_ref()
     }
 
     /// The tenant and key of the operation that the message came from.

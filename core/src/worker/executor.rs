@@ -54,7 +54,8 @@ impl<B: Backend> Executor<B> {
         let (worker, stop) = (&self.worker, &self.shutdown.stop);
         worker.observer.get().inspect(|observer| observer.started(&message.row));
         let attempt = worker.attempt(message);
-        if attempt.is_suspect() && attempt.reason_to_die().is_none() {
+        let may_start = || worker.controls.allow_start(&message.row.envelope, message.arrived_at);
+        if attempt.is_suspect() && attempt.reason_to_die().is_none() && may_start() {
             let run = || self.run(message);
             return Box::pin(suspect::run_apart(worker, message, &self.running, stop, run)).await;
         }
@@ -63,6 +64,9 @@ impl<B: Backend> Executor<B> {
             running = self.running.read() => running,
             () = stop.cancelled() => return Some(worker.skip(message, AttemptResult::NotStarted)),
         };
+        if !may_start() {
+            return Some(worker.skip(message, AttemptResult::NotStarted));
+        }
         self.run(message).await
     }
 
@@ -124,12 +128,14 @@ impl<B: Backend> Executor<B> {
         }
     }
 
-    /// Logs the failure, and marks it as an outage if Onceward's own database was the cause.
+    /// Logs the failure, makes any pause that it asks for, and marks it as an outage if Onceward's own
+    /// database was the cause.
     async fn examine_failure(
         &self,
         message: &LeasedMessage,
         mut error: DeliveryError,
     ) -> DeliveryError {
+        self.worker.controls.pause_for(&error, &message.row.envelope).await;
         let outage = match error.next {
             Next::Retry(None) => message.outage.saw_outage().await,
             // Either the database is down or the handler starved the process, so probe the database.
@@ -151,7 +157,8 @@ impl<B: Backend> Executor<B> {
                 row = message.row.row,
                 attempt = message.row.tally.attempts,
                 class = failure.class(),
-                tenant = operation.map(|name| &name.scope),
+                tenant =
+                    message.row.envelope.tenant().or(operation.map(|name| name.scope.as_str())),
                 key = operation.map(|name| &name.key),
                 "an attempt failed"
             );

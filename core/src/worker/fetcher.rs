@@ -1,18 +1,16 @@
 //! Leases a queue's messages ahead of its handlers, and sleeps while none is due.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::leased::LeasedMessage;
 use super::prefetcher::Room;
 use super::queue_worker::QueueWorker;
+use super::turns::Turns;
 use crate::contract::{Backend, Cursor, Leased};
 use crate::model::limits::FAILOVER_TIMEOUT;
 use crate::model::{Cause, Error, Result};
@@ -31,35 +29,23 @@ type Fetched = Result<(usize, Leased)>;
 
 pub(super) struct Fetcher<B> {
     worker: Arc<QueueWorker<B>>,
-    /// The leased messages that no handler has started yet.
-    pub(super) waiting: Mutex<VecDeque<Arc<LeasedMessage>>>,
-    /// One permit for each message that was put in `waiting`.
-    pub(super) ready: Semaphore,
+    pub(super) turns: Turns<B>,
 }
 
 impl<B: Backend> Fetcher<B> {
     pub(super) fn new(worker: Arc<QueueWorker<B>>) -> Arc<Self> {
-        Arc::new(Self { worker, waiting: Mutex::default(), ready: Semaphore::new(0) })
-    }
-
-    /// Waits for a leased message. It returns `None` once `ready` is closed.
-    pub(super) async fn next(&self) -> Option<Arc<LeasedMessage>> {
-        loop {
-            self.ready.acquire().await.ok()?.forget();
-            // The permit's message may have been given back meanwhile.
-            if let Some(message) = self.waiting.lock().pop_front() {
-                return Some(message);
-            }
-        }
+        Arc::new(Self { turns: Turns::new(worker.clone()), worker })
     }
 
     /// Leases whenever there is room, until `stop`.
     pub(super) async fn run(self: &Arc<Self>, poll: Duration, stop: &CancellationToken) {
-        let QueueWorker { store, queue, health, prefetcher, .. } = &*self.worker;
+        let QueueWorker { store, queue, health, .. } = &*self.worker;
         let woken = store.0.notifier.subscribe(&queue.name);
         let (mut cursor, mut scan_started) = (None, Instant::now());
         let (mut straggler, mut delays) = (None, OUTAGE.delays());
-        while let Some(room) = stop.run_until_cancelled(prefetcher.room()).await
+        let mut next_look = Instant::now();
+        while let Some(room) =
+            stop.run_until_cancelled(self.room(&woken, poll, &mut next_look)).await
             && !stop.is_cancelled()
         {
             // A resumed scan misses rows that commit late with an earlier time, so each poll starts over.
@@ -78,13 +64,38 @@ impl<B: Backend> Fetcher<B> {
             };
             health.succeeded(ACTIVITY, &queue.name);
             delays = OUTAGE.delays();
-            if taken >= room.messages || leased.more {
+            if room.newcomers {
+                if leased.more {
+                    woken.notify_one();
+                }
+            } else if taken >= room.messages || leased.more {
                 cursor = leased.cursor;
             } else if after.is_none() {
                 let next_due = leased.next_due.or((taken > 0).then_some(SECOND_LOOK));
                 let idle = next_due.map_or(poll, |due| due.max(MIN_IDLE).min(poll));
                 stop.run_until_cancelled(timeout(idle, woken.notified())).await;
             }
+        }
+    }
+
+    /// Waits for room. A fair queue that has none still looks for other tenants at each wake-up or
+    /// poll, but not before `next_look`.
+    async fn room(&self, woken: &Notify, poll: Duration, next_look: &mut Instant) -> Room {
+        let QueueWorker { queue, prefetcher, .. } = &*self.worker;
+        let newcomers = async {
+            loop {
+                sleep_until(*next_look).await;
+                let _ = timeout(poll, woken.notified()).await;
+                *next_look = Instant::now() + MIN_IDLE;
+                if let Some(room) = prefetcher.room_for_newcomers() {
+                    return room;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            room = prefetcher.room() => room,
+            room = newcomers, if queue.fair => room,
         }
     }
 
@@ -114,10 +125,9 @@ impl<B: Backend> Fetcher<B> {
     }
 
     async fn fetch(self: Arc<Self>, room: Room, after: Option<Cursor>) -> Fetched {
-        let (messages, leased) = self.worker.lease(room, after).await?;
+        let (messages, leased) = self.turns.lease(room, after).await?;
         let taken = messages.len();
-        self.waiting.lock().extend(messages);
-        self.ready.add_permits(taken);
+        self.turns.waiting.add(messages);
         Ok((taken, leased))
     }
 }

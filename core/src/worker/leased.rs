@@ -23,7 +23,10 @@ pub(super) type Leases = Arc<Mutex<HashMap<(i64, Token), Arc<LeaseTimer>>>>;
 pub(super) struct LeasedMessage {
     pub(super) row: MessageRow,
     pub(super) token: Token,
+    /// When the lease was asked for.
     pub(super) leased_at: Instant,
+    /// When it was granted.
+    pub(super) arrived_at: Instant,
     pub(super) timer: Arc<LeaseTimer>,
     pub(super) outage: OutageWatch,
     /// Its decision's share of the bytes that may wait for the settler.
@@ -38,7 +41,7 @@ impl LeasedMessage {
     pub(super) fn new(
         row: MessageRow,
         request: &LeaseRequest,
-        leased_at: Instant,
+        (leased_at, arrived_at): (Instant, Instant),
         leases: &Leases,
         prefetcher: &Arc<Prefetcher>,
     ) -> Arc<Self> {
@@ -49,6 +52,7 @@ impl LeasedMessage {
             row,
             token: request.token,
             leased_at,
+            arrived_at,
             timer,
             outage: OutageWatch::default(),
             settler_room: OnceLock::new(),

@@ -2,9 +2,11 @@
 //!
 //! The `supervisor` starts a `pipeline` for each queue, and one `lease_keeper` for them all. In a
 //! pipeline, the `fetcher` leases as many messages as the `prefetcher` allows, the `executor` runs
-//! the handler on each, and the `settler` stores the decisions.
+//! the handler on each, and the `settler` stores the decisions. Pauses and limits come from
+//! `controls`, and `turns` shapes each lease to them.
 
 mod builder;
+mod controls;
 mod deadlines;
 mod delivery;
 mod executor;
@@ -25,9 +27,12 @@ mod run_due;
 mod settlement;
 mod settler;
 mod supervisor;
+mod survey;
 mod suspect;
 #[cfg(test)]
 mod tests;
+mod turns;
+mod waiting;
 
 pub use builder::WorkerBuilder;
 pub use delivery::Delivery;

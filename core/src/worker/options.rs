@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::model::{Error, Result, check_name, limits};
+use crate::model::{Error, Limit, Result, Settings, check_name, limits};
 use crate::rules::retry::RetryPolicy;
 
 /// Bounds concurrency and prefetch, since each handler is a task and each lease must be renewed in time.
@@ -22,6 +22,8 @@ pub struct Queue {
     pub(super) timeout: Duration,
     pub(super) retry: RetryPolicy,
     pub(super) notice_queue: Option<String>,
+    pub(super) fair: bool,
+    pub(super) limits: Vec<Limit>,
 }
 
 impl Queue {
@@ -35,10 +37,13 @@ impl Queue {
             timeout: Duration::from_secs(20),
             retry: RetryPolicy::default(),
             notice_queue: None,
+            fair: false,
+            limits: Vec::new(),
         }
     }
 
-    /// How many handlers run at once; 16 by default.
+    /// How many handlers run at once in this worker; 16 by default. For all workers together, set a
+    /// [`limit`](Self::limit).
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
     }
@@ -46,7 +51,8 @@ impl Queue {
     /// Leases this many messages beyond those being handled.
     ///
     /// By default the worker measures the handler and leases about a tenth of a second's work
-    /// ahead, so that a slow handler does not keep messages from other workers.
+    /// ahead, so that a slow handler does not keep messages from other workers. It does the same,
+    /// whatever is set here, while the queue has a [rate](Limit::rate).
     pub fn prefetch(self, messages: usize) -> Self {
         Self { prefetch: Some(messages), ..self }
     }
@@ -75,7 +81,26 @@ impl Queue {
         Self { notice_queue: Some(queue.into()), ..self }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Takes turns between tenants, where by default the message that has been due longest goes first.
+    ///
+    /// No tenant gets all of a worker's slots, unless there is only one, and tenants whose attempts
+    /// are failing get half of them between them. Messages that have no tenant take turns as one.
+    pub fn fair(self) -> Self {
+        Self { fair: true, ..self }
+    }
+
+    /// Adds a limit that all processes keep to together. What an operator
+    /// [sets](crate::admin::Admin::set_limit) for the same scope takes its place until it is cleared.
+    pub fn limit(mut self, limit: Limit) -> Self {
+        self.limits.push(limit);
+        self
+    }
+
+    pub(super) fn check(&self, store: &Settings) -> Result<()> {
+        if self.fair || !self.limits.is_empty() {
+            store.require_revision_2("a fair or limited queue")?;
+        }
+        self.limits.iter().try_for_each(Limit::check)?;
         check_name("queue", &self.name)?;
         self.notice_queue.iter().try_for_each(|queue| check_name("queue for notices", queue))?;
         let rules = [

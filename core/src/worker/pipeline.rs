@@ -12,7 +12,7 @@ use super::fetcher::Fetcher;
 use super::restart;
 use super::settler::{self, Pending};
 use crate::contract::Backend;
-use crate::rules::attempt::AttemptResult;
+use crate::rules::attempt::{AttemptResult, Decision};
 
 /// Messages that were leased on a guess at the handler's pace go back after waiting this long.
 const MAX_WAIT_FOR_SLOT: Duration = Duration::from_secs(1);
@@ -46,8 +46,8 @@ pub(super) async fn run<B: Backend>(executor: Executor<B>, poll: Duration) {
         () = pipeline.supervised(|| pipeline.fetcher.run(poll, &pipeline.executor.shutdown.stop)) => {}
         () = pipeline.supervised(|| pipeline.watch_waiting()) => {}
     }
-    pipeline.fetcher.ready.close();
     pipeline.give_back_waiting();
+    pipeline.fetcher.turns.waiting.close();
     drop(pipeline);
     tasks.join_all().await;
 }
@@ -60,8 +60,15 @@ impl<B: Backend> Pipeline<B> {
 
     /// Handles one message after another. A queue has as many slots as its concurrency.
     async fn run_slot(&self) {
-        while let Some(message) = self.fetcher.next().await {
-            let Some(decision) = self.executor.execute(&message).await else { continue };
+        while let Some((message, mut slot)) = self.fetcher.turns.waiting.next().await {
+            let decision = self.executor.execute(&message).await;
+            slot.failed = decision.as_ref().map_or(Some(false), Decision::shows_trouble);
+            drop(slot);
+            let Some(decision) = decision else {
+                // The handler's own settlement has been reported, but its slot was not yet free.
+                self.executor.worker.wake_if_held_back();
+                continue;
+            };
             let bytes = decision.size().min(MAX_DECISION_BYTES) as u32;
             if bytes > 0
                 && let Ok(room) = self.settler_room.clone().acquire_many_owned(bytes).await
@@ -75,17 +82,16 @@ impl<B: Backend> Pipeline<B> {
     /// Ends waiting messages whose deadline passes, and gives all back if they wait too long for a
     /// slot. It never returns.
     async fn watch_waiting(&self) {
-        let (worker, waiting) = (&self.executor.worker, &self.fetcher.waiting);
+        let (worker, waiting) = (&self.executor.worker, &self.fetcher.turns.waiting);
         loop {
             sleep(MAX_WAIT_FOR_SLOT / 2).await;
-            waiting.lock().retain(|message| {
-                let Some(reason) = worker.attempt(message).reason_to_die() else { return true };
+            waiting.remove(|message| {
+                let Some(reason) = worker.attempt(message).reason_to_die() else { return false };
                 let decision = worker.skip(message, AttemptResult::Refused(reason));
                 let _ = self.settler.send((message.clone(), decision));
-                false
+                true
             });
-            let waited = waiting.lock().front().map(|message| message.leased_at.elapsed());
-            if worker.queue.prefetch.is_none() && waited > Some(MAX_WAIT_FOR_SLOT) {
+            if worker.queue.prefetch.is_none() && waiting.longest_wait() > Some(MAX_WAIT_FOR_SLOT) {
                 worker.prefetcher.forget_pace();
                 self.give_back_waiting();
             }
@@ -93,10 +99,10 @@ impl<B: Backend> Pipeline<B> {
     }
 
     fn give_back_waiting(&self) {
-        let waiting = std::mem::take(&mut *self.fetcher.waiting.lock());
-        for message in waiting {
-            let decision = self.executor.worker.skip(&message, AttemptResult::NotStarted);
-            let _ = self.settler.send((message, decision));
-        }
+        self.fetcher.turns.waiting.remove(|message| {
+            let decision = self.executor.worker.skip(message, AttemptResult::NotStarted);
+            let _ = self.settler.send((message.clone(), decision));
+            true
+        });
     }
 }

@@ -37,13 +37,20 @@ struct Load {
     samples: usize,
     /// Whether settlements are failing. Handling more would only cause effects that must be repeated.
     stalled: bool,
+    /// Whether the queue has a rate. A message must then start soon after its lease, so the prefetch
+    /// follows the pace whatever was set.
+    rated: bool,
 }
 
 /// What may be leased now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Room {
     pub(super) messages: usize,
     pub(super) bytes: usize,
+    /// Whether some of it is to wait for a slot.
+    pub(super) ahead: bool,
+    /// Whether it is only for tenants of which the worker holds nothing, one message each.
+    pub(super) newcomers: bool,
 }
 
 impl Prefetcher {
@@ -62,21 +69,46 @@ impl Prefetcher {
         }
     }
 
-    fn room_in(&self, load: &Load) -> Option<Room> {
-        let prefetch = self.prefetch.unwrap_or_else(|| {
+    /// The room that a fair queue keeps for other tenants while it has none otherwise.
+    pub(super) fn room_for_newcomers(&self) -> Option<Room> {
+        let load = self.load.lock();
+        let target = 2 * self.concurrency + self.prefetch_in(&load);
+        let room = self.room_up_to(target, &load).filter(|room| room.messages > 0)?;
+        Some(Room { messages: room.messages.min(self.concurrency), newcomers: true, ..room })
+    }
+
+    /// Notes whether the queue has a rate, and cuts `room` to suit if that is news.
+    pub(super) fn adapt(&self, room: Room, rated: bool) -> Room {
+        let mut load = self.load.lock();
+        if std::mem::replace(&mut load.rated, rated) || !rated {
+            return room;
+        }
+        Room { messages: room.messages.min(self.concurrency), ..room }
+    }
+
+    fn prefetch_in(&self, load: &Load) -> usize {
+        self.prefetch.filter(|_| !load.rated).unwrap_or_else(|| {
             let per_slot = load.pace.map_or(0.0, |pace| LOOK_AHEAD.div_duration_f64(pace));
             // A few quick messages say little, so the prefetch grows with their number.
             ((per_slot * self.concurrency as f64) as usize).min(load.samples * 4).min(MAX_PREFETCH)
-        });
-        let target = self.concurrency + prefetch;
+        })
+    }
+
+    fn room_in(&self, load: &Load) -> Option<Room> {
+        let prefetch = self.prefetch_in(load);
+        // Waiting until half the prefetch is free keeps batches large.
+        self.room_up_to(self.concurrency + prefetch, load)
+            .filter(|room| room.messages >= (prefetch / 2).clamp(1, BATCH))
+    }
+
+    fn room_up_to(&self, target: usize, load: &Load) -> Option<Room> {
         let messages = target
             .saturating_sub(load.unhandled)
             .min((target + MAX_UNSETTLED).saturating_sub(load.unsettled))
             .min(BATCH);
         let bytes = self.max_bytes.saturating_sub(load.bytes);
-        // Waiting until half the prefetch is free keeps batches large.
-        (messages >= (prefetch / 2).clamp(1, BATCH) && bytes > 0 && !load.stalled)
-            .then_some(Room { messages, bytes })
+        let ahead = target > self.concurrency;
+        (bytes > 0 && !load.stalled).then_some(Room { messages, bytes, ahead, newcomers: false })
     }
 
     fn change(&self, change: impl FnOnce(&mut Load)) {

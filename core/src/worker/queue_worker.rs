@@ -1,18 +1,18 @@
 //! What the parts that work on one queue share: its settings, and its calls to the database.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::controls::ControlCache;
 use super::health::Health;
 use super::leased::LeasedMessage;
 use super::observer::Observer;
 use super::options::Queue;
 use super::prefetcher::{Prefetcher, Room};
-use crate::contract::{
-    Action, Backend, Cursor, Fenced, LeaseRequest, Leased, MessageRow, Transaction,
-};
+use crate::contract::{Action, Backend, Fenced, LeaseRequest, Leased, MessageRow, Transaction};
 use crate::format::headers::is_marked_uncertain;
 use crate::model::limits::CALL_TIMEOUT;
 use crate::model::{Result, Token};
@@ -27,16 +27,28 @@ pub(super) struct QueueWorker<B> {
     lease: Duration,
     pub(super) health: Health,
     pub(super) prefetcher: Arc<Prefetcher>,
+    pub(super) controls: ControlCache<B>,
+    /// Whether due messages wait for a settlement to make room under a limit.
+    pub(super) held_back: AtomicBool,
     pub(super) metrics: QueueMetrics,
     /// Set only in an application's test.
     pub(super) observer: OnceLock<Arc<Observer>>,
 }
 
 impl<B: Backend> QueueWorker<B> {
-    pub(super) fn new(store: Store<B>, queue: Queue, lease: Duration, health: Health) -> Arc<Self> {
+    /// `poll` is `None` in an application's test.
+    pub(super) fn new(
+        store: Store<B>,
+        queue: Queue,
+        lease: Duration,
+        poll: Option<Duration>,
+        health: Health,
+    ) -> Arc<Self> {
         let (prefetcher, metrics) =
             (Arc::new(Prefetcher::new(&queue)), QueueMetrics::new(&queue.name));
         Arc::new(Self {
+            controls: ControlCache::new(store.clone(), &queue, poll),
+            held_back: AtomicBool::new(false),
             store,
             queue,
             lease,
@@ -67,26 +79,27 @@ impl<B: Backend> QueueWorker<B> {
         decide(&self.attempt(message), result)
     }
 
-    /// Leases messages. It returns them apart from the rest of the backend's answer.
+    /// A request for whatever is due longest.
+    pub(super) fn request(&self, room: Room) -> LeaseRequest {
+        let (queue, lease, token) = (self.queue.name.clone(), self.lease, Token::random());
+        let (limit, max_bytes) = (room.messages, room.bytes);
+        LeaseRequest { queue, limit, max_bytes, lease, token, ..LeaseRequest::default() }
+    }
+
+    /// Leases messages, unless the limit is zero. It returns them apart from the rest of the answer.
     pub(super) async fn lease(
         &self,
-        room: Room,
-        after: Option<Cursor>,
+        request: LeaseRequest,
     ) -> Result<(Vec<Arc<LeasedMessage>>, Leased)> {
-        let (queue, lease, token) = (self.queue.name.clone(), self.lease, Token::random());
-        let request = LeaseRequest {
-            queue,
-            limit: room.messages,
-            max_bytes: room.bytes,
-            lease,
-            token,
-            after,
-        };
+        if request.limit == 0 {
+            return Ok(Default::default());
+        }
         let asked = Instant::now();
-        let mut leased = with_timeout(CALL_TIMEOUT, self.store.backend().lease(&request)).await?;
+        let mut leased = self.store.backend().lease(&request).await?;
+        let times = (asked, Instant::now());
         let hold = |mut row: MessageRow| {
             row.tally.uncertain |= is_marked_uncertain(&row.envelope.headers);
-            LeasedMessage::new(row, &request, asked, &self.health.leases, &self.prefetcher)
+            LeasedMessage::new(row, &request, times, &self.health.leases, &self.prefetcher)
         };
         Ok((std::mem::take(&mut leased.messages).into_iter().map(hold).collect(), leased))
     }
@@ -148,6 +161,14 @@ impl<B: Backend> QueueWorker<B> {
             notifier.wake_everywhere(Some(&self.queue.name));
         } else if wake {
             notifier.wake_local(Some(&self.queue.name));
+        } else {
+            self.wake_if_held_back();
+        }
+    }
+
+    pub(super) fn wake_if_held_back(&self) {
+        if self.held_back.load(Ordering::SeqCst) {
+            self.store.0.notifier.wake_local(Some(&self.queue.name));
         }
     }
 }

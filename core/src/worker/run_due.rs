@@ -11,6 +11,7 @@ use super::prefetcher::Room;
 use super::queue_worker::QueueWorker;
 use super::settler::{self, Pending};
 use super::supervisor::Worker;
+use super::turns::Turns;
 use super::{deadlines, lease_keeper};
 use crate::contract::Backend;
 use crate::model::Result;
@@ -23,34 +24,40 @@ impl<B: Backend> Worker<B> {
     /// Attempts every due message once, one at a time, and returns how many. It is for your tests.
     ///
     /// Messages that fall due meanwhile run too: follow-ups, notices and the next of an ordering
-    /// key. A retry waits for a later call. If dropped, what it had leased returns when its lease lapses.
+    /// key. A retry waits for a later call. It keeps to pauses, but not to limits.
+    /// If dropped, what it had leased returns when its lease lapses.
     ///
     /// A handler's panic counts as a failed attempt here. [`testing::run_due`](crate::testing::run_due)
     /// passes it on, and says how each attempt ended.
     pub async fn run_due(&self) -> Result<usize> {
-        self.run_observed(&Arc::default()).await
+        self.run_observed(None).await
     }
 
-    pub(crate) async fn run_observed(&self, observer: &Arc<Observer>) -> Result<usize> {
+    pub(crate) async fn run_observed(&self, observer: Option<&Arc<Observer>>) -> Result<usize> {
         let mut renewal = JoinSet::new();
         renewal.spawn(lease_keeper::run(self.store.clone(), self.health(), self.lease));
         let shutdown = Shutdown::default();
-        let mut queues: Vec<_> = self.executors(&shutdown).map(|it| (it, Vec::new())).collect();
-        for (executor, _) in &queues {
-            executor.worker.observer.get_or_init(|| observer.clone());
+        let mut queues: Vec<_> = self
+            .executors(&shutdown, None)
+            .map(|it| (Turns::new(it.worker.clone()), it, Vec::new()))
+            .collect();
+        for (_, executor, _) in &queues {
+            if let Some(observer) = observer {
+                executor.worker.observer.get_or_init(|| observer.clone());
+            }
             deadlines::expire_overdue(&executor.worker).await?;
         }
         let mut attempted = HashSet::new();
         loop {
             let before = attempted.len();
-            for (executor, retries) in &mut queues {
-                run_queue(executor, &mut attempted, retries).await?;
+            for (turns, executor, retries) in &mut queues {
+                run_queue(turns, executor, &mut attempted, retries).await?;
             }
             if attempted.len() == before {
                 break;
             }
         }
-        for (executor, retries) in queues {
+        for (_, executor, retries) in queues {
             settle_now(&executor.worker, retries).await?;
         }
         Ok(attempted.len())
@@ -59,14 +66,15 @@ impl<B: Backend> Worker<B> {
 
 /// A message that is leased a second time stays leased in `retries`, so that the rest get their turn.
 async fn run_queue<B: Backend>(
+    turns: &Turns<B>,
     executor: &Executor<B>,
     attempted: &mut HashSet<i64>,
     retries: &mut Vec<Pending>,
 ) -> Result<()> {
     let worker = &executor.worker;
-    let room = Room { messages: 1, bytes: worker.queue.max_bytes };
+    let room = Room { messages: 1, bytes: worker.queue.max_bytes, ..Room::default() };
     loop {
-        let (mut messages, leased) = worker.lease(room, None).await?;
+        let (mut messages, leased) = turns.lease(room, None).await?;
         match messages.pop() {
             Some(message) if attempted.insert(message.row.row) => {
                 let decision = executor.execute(&message).await;

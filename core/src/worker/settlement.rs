@@ -166,9 +166,8 @@ impl<B: Backend> SettlementTransaction<B> {
 
     /// Returns the follow-up's provider key.
     fn add(&mut self, mut message: Message) -> String {
-        let queue = message.envelope.queue.clone();
-        let role = self.enqueued.next(&queue);
-        let key = message.id_or(|| self.attempt().provider_key(role)).to_owned();
+        let attempt = self.worker.attempt(&self.leased);
+        let key = self.enqueued.number(&mut message, |role| attempt.provider_key(role)).to_owned();
         self.messages.push(message);
         key
     }
@@ -177,7 +176,9 @@ impl<B: Backend> SettlementTransaction<B> {
     fn follow_up(&self, message: Message) -> Result<NewMessage> {
         let attempt = self.attempt();
         let mut message = prepare::message(message, attempt.store)?;
-        message.envelope.operation.clone_from(&attempt.row.envelope.operation);
+        let (envelope, parent) = (&mut message.envelope, &attempt.row.envelope);
+        envelope.operation.clone_from(&parent.operation);
+        envelope.own_tenant = envelope.own_tenant.take().or_else(|| parent.own_tenant.clone());
         Ok(message)
     }
 

@@ -75,10 +75,15 @@ impl<B: Backend> Worker<B> {
             background.spawn(self.supervised("", move |store| maintenance::purge(store, interval)));
         }
         let (signals, mut pipelines) = (Shutdown::default(), JoinSet::new());
-        for executor in self.executors(&signals) {
+        for executor in self.executors(&signals, Some(poll)) {
             let worker = executor.worker.clone();
             let name = worker.queue.name.clone();
             pipelines.spawn(pipeline::run(executor, poll));
+            let watched = worker.clone();
+            background.spawn(self.supervised(&name, move |_| {
+                let worker = watched.clone();
+                async move { worker.controls.watch(poll).await }
+            }));
             background
                 .spawn(self.supervised(&name, move |_| deadlines::enforce(worker.clone(), poll)));
         }
@@ -123,10 +128,19 @@ impl<B: Backend> Worker<B> {
         self.queues.iter().map(|(queue, _)| queue.name.as_str())
     }
 
-    pub(super) fn executors(&self, shutdown: &Shutdown) -> impl Iterator<Item = Executor<B>> {
-        self.queues.iter().map(|(queue, handler)| {
-            let worker =
-                QueueWorker::new(self.store.clone(), queue.clone(), self.lease, self.health());
+    pub(super) fn executors(
+        &self,
+        shutdown: &Shutdown,
+        poll: Option<Duration>,
+    ) -> impl Iterator<Item = Executor<B>> {
+        self.queues.iter().map(move |(queue, handler)| {
+            let worker = QueueWorker::new(
+                self.store.clone(),
+                queue.clone(),
+                self.lease,
+                poll,
+                self.health(),
+            );
             Executor::new(worker, handler.clone(), shutdown.clone())
         })
     }

@@ -35,6 +35,7 @@ pub(crate) fn worker<B: Repository>(
         retry = retry.max_attempts(attempts.get());
     }
     let payments = Queue::new(PAYMENTS)
+        .fair()
         .timeout(options.provider_timeout.saturating_add(SETTLING_TIME))
         .retry(retry);
 

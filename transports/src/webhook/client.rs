@@ -8,8 +8,16 @@ use super::reply;
 
 const USER_AGENT: &str = concat!("onceward/", env!("CARGO_PKG_VERSION"));
 
-pub(super) fn build(url: &Url, builder: ClientBuilder) -> Result<Client> {
-    let builder = if url.scheme() == "http" { allow_no_roots(builder) } else { builder };
+pub(super) fn parse_url(url: &str) -> Result<Url> {
+    let url = Url::parse(url).map_err(|error| Error::invalid("URL", error.to_string()))?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(Error::invalid("URL", "it must begin with http:// or https://"));
+    }
+    Ok(url)
+}
+
+pub(super) fn build(builder: ClientBuilder, needs_tls: bool) -> Result<Client> {
+    let builder = if needs_tls { builder } else { allow_no_roots(builder) };
     builder
         .redirect(redirect::Policy::none())
         // Browsers and curl read such replies, so servers send them. Refusing one would turn an

@@ -7,6 +7,7 @@ use onceward::{Delivery, DeliveryError, Failure, Response};
 use reqwest::Url;
 use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 
+use super::addresses::PrivateAddress;
 use crate::tls;
 
 /// The HTTP layer shows its clients no result that has this header.
@@ -78,6 +79,9 @@ impl ReplyRules {
 
 /// The failure of a request to `url` that got no whole reply.
 pub(super) fn no_reply(url: &Url, error: reqwest::Error) -> DeliveryError {
+    if let Some(refusal) = PrivateAddress::behind(&error) {
+        return refusal.failure();
+    }
     // It is retried, since a certificate may be about to be renewed.
     if let Some(cause) = tls::refusal(&error) {
         tracing::error!(host = url.host_str(), cause, "a webhook's TLS is not set up");

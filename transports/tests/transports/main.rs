@@ -3,6 +3,7 @@
 
 mod brokers;
 mod crashes;
+mod customers;
 mod features;
 mod inbox;
 mod kafka;
@@ -35,6 +36,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let mut suite = Suite::new();
     features::add(&mut suite);
     webhook::add(&mut suite);
+    customers::add(&mut suite);
     verifier::add(&mut suite);
     for kind in Kind::ALL {
         publishing::add(&mut suite, kind);

@@ -118,13 +118,14 @@ BEGIN
     RETURN v_results;
 END $$;
 
--- `lease`, with the count of redrives. That one stays, since a function's result cannot change under its callers.
+-- `lease`, with shares, a charge and more columns. That one stays, since a function's result cannot change under its callers.
 CREATE FUNCTION "{schema}".lease_messages(
-    p_queue text, p_limit integer, p_max_bytes bigint, p_lease interval, p_token uuid, p_after_time timestamptz, p_after_row bigint
+    p_queue text, p_limit integer, p_max_bytes bigint, p_lease interval, p_token uuid, p_after_time timestamptz, p_after_row bigint,
+    p_tenants text[], p_shares integer[], p_charged boolean, p_version uuid, p_spenders text[], p_from timestamptz[], p_each interval[]
 ) RETURNS TABLE (
     was_due timestamptz, more boolean, read_at timestamptz,
     row_id bigint, queue text, message_id text, message_type text, content_type text, ordering_key text, deadline timestamptz,
-    operation_space smallint, operation_scope text, operation_key text, decides bytea,
+    operation_space smallint, operation_scope text, operation_key text, own_tenant text, decides bytea,
     attempts integer, failures integer, lapses integer, strikes integer, redrives integer, uncertain boolean,
     first_attempt_at timestamptz, created_at timestamptz, visible_at timestamptz, payload bytea, headers bytea
 )
@@ -141,17 +142,43 @@ BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RETURN;
     END IF;
+    IF p_charged THEN
+        INSERT INTO "{schema}".limit_usage AS u (queue, tenant, version) VALUES (p_queue, '', p_token)
+        ON CONFLICT (queue, tenant) DO UPDATE SET version = p_token WHERE u.version = p_version;
+        IF NOT FOUND THEN
+            more := true;
+            read_at := v_now;
+            RETURN NEXT;
+            RETURN;
+        END IF;
+    END IF;
     v_more := "{schema}".check_order(p_queue, v_now, c_checks) > c_checks / 2;
 
-    SELECT array_agg(place) FILTER (WHERE fits), array_agg(visible_at) FILTER (WHERE fits), bool_or(NOT fits)
-    INTO v_places, v_due, v_cut
-    FROM (SELECT place, visible_at, row_number() OVER taken = 1 OR sum(size) OVER taken <= p_max_bytes AS fits
-          FROM (SELECT ctid AS place, visible_at, octet_length(payload) + octet_length(headers) AS size
-                FROM "{schema}".messages
-                WHERE queue = p_queue AND stage = 0 AND visible_at <= v_now AND (visible_at, row_id) > (p_after_time, p_after_row)
-                  AND (lease_until IS NULL OR lease_until <= v_now)
-                ORDER BY visible_at, row_id LIMIT p_limit FOR UPDATE SKIP LOCKED) due
-          WINDOW taken AS (ROWS UNBOUNDED PRECEDING)) sized;
+    IF cardinality(p_tenants) = 0 THEN
+        SELECT array_agg(place) FILTER (WHERE fits), array_agg(visible_at) FILTER (WHERE fits), bool_or(NOT fits)
+        INTO v_places, v_due, v_cut
+        FROM (SELECT place, visible_at, row_number() OVER taken = 1 OR sum(size) OVER taken <= p_max_bytes AS fits
+              FROM (SELECT ctid AS place, visible_at, octet_length(payload) + octet_length(headers) AS size
+                    FROM "{schema}".messages
+                    WHERE queue = p_queue AND stage = 0 AND visible_at <= v_now AND (visible_at, row_id) > (p_after_time, p_after_row)
+                      AND (lease_until IS NULL OR lease_until <= v_now)
+                    ORDER BY visible_at, row_id LIMIT p_limit FOR UPDATE SKIP LOCKED) due
+              WINDOW taken AS (ROWS UNBOUNDED PRECEDING)) sized;
+    ELSE
+        SELECT array_agg(place) FILTER (WHERE fits), array_agg(visible_at) FILTER (WHERE fits), bool_or(NOT fits)
+        INTO v_places, v_due, v_cut
+        FROM (SELECT place, visible_at, row_number() OVER taken = 1 OR sum(size) OVER taken <= p_max_bytes AS fits
+              FROM unnest(p_tenants, p_shares) s (tenant, share),
+                   LATERAL (SELECT ctid AS place, visible_at, octet_length(payload) + octet_length(headers) AS size
+                            FROM "{schema}".messages
+                            WHERE queue = p_queue AND stage + 0 = 0 AND {tenant} = s.tenant AND visible_at <= v_now
+                              AND (lease_until IS NULL OR lease_until <= v_now)
+                            ORDER BY visible_at, row_id LIMIT s.share FOR UPDATE SKIP LOCKED) due
+              WINDOW taken AS (ROWS UNBOUNDED PRECEDING)) sized;
+    END IF;
+    IF p_charged THEN
+        PERFORM "{schema}".charge(p_queue, v_places, p_spenders, p_from, p_each);
+    END IF;
 
     IF v_places IS NULL THEN
         SELECT visible_at INTO was_due FROM "{schema}".messages
@@ -169,7 +196,7 @@ BEGIN
         WHERE m.ctid = taken.place
         RETURNING taken.due, false, v_now,
                   m.row_id, m.queue, m.message_id, m.message_type, m.content_type, m.ordering_key, m.deadline,
-                  m.operation_space, m.operation_scope, m.operation_key, m.decides,
+                  m.operation_space, m.operation_scope, m.operation_key, m.own_tenant, m.decides,
                   m.attempts, m.failures, m.lapses, m.strikes, coalesce(m.redrives, 0), m.uncertain, m.first_attempt_at,
                   m.created_at, m.lease_until, m.payload, m.headers;
     END IF;

@@ -94,7 +94,8 @@ impl<D: Driver> Administration for Postgres<D> {
             .bind(query.id.as_deref())
             .bind(query.state.map(|state| state as i16))
             .bind(query.limit)
-            .bind(query.payloads);
+            .bind(query.payloads)
+            .bind(query.tenant.as_deref());
         rows::each(self.read(query).await?, Row::message)
     }
 
@@ -119,7 +120,11 @@ impl<D: Driver> Administration for Postgres<D> {
 
     async fn advance_time(&self, period: Duration) -> Result<()> {
         let mut transaction = self.begin_admin("").await?;
-        for sql in [sql_file!("advance_messages"), sql_file!("advance_operations")] {
+        for sql in [
+            sql_file!("advance_messages"),
+            sql_file!("advance_operations"),
+            sql_file!("advance_controls"),
+        ] {
             let query = Query::new(self.render(sql)).bind(period);
             self.on(transaction.connection()).execute(query).await?;
         }

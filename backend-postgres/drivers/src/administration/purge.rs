@@ -1,8 +1,8 @@
-//! Deletes expired operations, and the rows of ordering keys that have no messages.
+//! Deletes expired operations and controls, and the rows of ordering keys that have no messages.
 
 use onceward::Result;
-use onceward::contract::Transaction;
 use onceward::contract::sql::Row;
+use onceward::contract::{Transaction, Usage};
 use uuid::Uuid;
 
 use crate::backend::Postgres;
@@ -25,6 +25,8 @@ impl<D: Driver> Postgres<D> {
         let mut transaction = self.begin_admin("").await?;
         let purge = Query::new(self.sql.purge()).bind(limit);
         let purged = self.on(transaction.connection()).execute(purge).await?;
+        let controls = Query::new(self.sql.purge_controls()).bind(limit).bind(Usage::KEPT_FOR);
+        self.on(transaction.connection()).execute(controls).await?;
         transaction.commit().await.map(|()| purged)
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use onceward::contract::{
     Acceptance, Action, Answer, Claim, Disposition, Finish, LeaseRequest, MessageRow, NewMessage,
-    OperationName, Rewrite, Space, State, Timestamp, Token,
+    OperationName, Rewrite, Share, Space, State, Timestamp, Token,
 };
 use onceward::{Fingerprint, KeyPolicy, Message, Replay, Request, Response, Subject, Tenant};
 
@@ -103,6 +103,27 @@ pub(crate) fn delayed(mut message: NewMessage, delay: Duration) -> NewMessage {
 pub(crate) fn on_queue(mut message: NewMessage, queue: &str) -> NewMessage {
     queue.clone_into(&mut message.envelope.queue);
     message
+}
+
+pub(crate) fn of_tenant(mut message: NewMessage, tenant: &str) -> NewMessage {
+    message.envelope.own_tenant = Some(tenant.to_owned());
+    message
+}
+
+/// A tenant's messages, whose ids are its name and 0, 1, 2 and so on.
+pub(crate) fn batch_of(tenant: &str, count: usize) -> Vec<NewMessage> {
+    (0..count).map(|n| of_tenant(unordered(&format!("{tenant}{n}")), tenant)).collect()
+}
+
+/// A request for up to so many messages of each of these tenants.
+pub(crate) fn shared_request(shares: &[(&str, usize)]) -> LeaseRequest {
+    let mut request = lease_request(shares.iter().map(|(_, limit)| limit).sum(), HOUR);
+    for (tenant, limit) in shares {
+        let mut share = Share::default();
+        (share.tenant, share.limit) = ((*tenant).to_owned(), *limit);
+        request.shares.push(share);
+    }
+    request
 }
 
 /// Unordered messages with the ids 0, 1, 2 and so on.

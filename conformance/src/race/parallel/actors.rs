@@ -4,17 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use onceward::admin::{MessageFilter, MessageState};
+use onceward::admin::{MessageFilter, MessageState, Pause};
 use onceward::contract::{Transaction, Transactions};
 use onceward::{
     CancellationToken, Consumer, Delivery, DeliveryError, Error, Failure, Fingerprint, Inbox,
-    Incoming, Intervention, Isolation, Key, Message, Queue, Request, RetryPolicy, Settled,
-    Settlement, Store, Subject, Tenant, Worker,
+    Incoming, Intervention, Isolation, Key, Limit, Message, Queue, Rate, Request, RetryPolicy,
+    Settled, Settlement, Store, Subject, Tenant, Worker,
 };
 use tokio::time::sleep;
 
 use super::history::Event::{self, Accepted, Answered, Enqueued, Won, Wrote};
-use super::round::{KEYS, Round};
+use super::round::{CONCURRENCY, KEYS, Round};
 use crate::fixture::any_backend::{AnyBackend, Connection};
 use crate::race::model::{ModelMessage, Name, Observed, OrderingKey, Tag};
 use crate::race::names::{LONG, begun, received, response, tag_of};
@@ -132,6 +132,13 @@ impl Round {
     pub(super) fn worker(self: &Arc<Self>, store: &AnyStore) -> Result<Worker<AnyBackend>> {
         let retries = RetryPolicy::default().first_delay(Duration::ZERO);
         let queue = |name| Queue::new(name).concurrency(2).prefetch(2).timeout(LONG).retry(retries);
+        let queue = |name| match self.limited {
+            true => queue(name)
+                .fair()
+                .limit(Limit::queue().concurrency(CONCURRENCY))
+                .limit(Limit::each_tenant().rate(Rate::per_second(200))),
+            false => queue(name),
+        };
         let (plain, settling) = (self.clone(), self.clone());
         let worker = Worker::builder(store.clone())
             .handle(queue(self.names.scope.clone()), move |it: Delivery| plain.clone().deliver(it))
@@ -170,8 +177,8 @@ impl Round {
         Ok(settled)
     }
 
-    /// Until `stop`, redrives dead messages, resolves operations that workers may be handling, and
-    /// purges.
+    /// Until `stop`, redrives dead messages, resolves operations that workers may be handling,
+    /// pauses for moments if the round is under limits, and purges.
     pub(super) async fn operate(self: Arc<Self>, stop: CancellationToken) -> Result<()> {
         let admin = self.context.store.admin();
         let repair = || async {
@@ -181,6 +188,22 @@ impl Round {
             let (tenant, key) = self.key(name)?;
             let resolved = admin.resolve(&Subject::Operation(tenant, key), response(tag)).await?;
             self.record((resolved == Intervention::Applied).then_some(Answered(name, tag)));
+            if self.limited {
+                let (queue, tenant) = (&self.names.scope, self.names.tenant(self.tag())?);
+                match self.random_below(3) {
+                    0 => {
+                        admin
+                            .pause(
+                                queue,
+                                tenant
+                                    .iter()
+                                    .fold(Pause::default().lasting(PAUSE * 2), Pause::tenant),
+                            )
+                            .await?
+                    }
+                    _ => drop(admin.resume(queue, tenant.as_ref()).await?),
+                }
+            }
             Ok(admin.purge().await?)
         };
         while stop.run_until_cancelled(sleep(PAUSE)).await.is_some() {

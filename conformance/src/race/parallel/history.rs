@@ -71,6 +71,23 @@ pub(super) fn audit_safety(history: &[Event]) -> Result<()> {
     Ok(())
 }
 
+/// Checks that no more than `most` messages that decide nothing were ever in handlers at once. Those
+/// that do are left out, since a resolve frees a message's share while its handler still runs.
+pub(super) fn audit_concurrency(history: &[Event], most: usize) -> Result<()> {
+    let is_counted =
+        |tag| history.iter().any(|it| matches!(*it, Event::Enqueued(other, _) if other == tag));
+    let mut running = BTreeSet::new();
+    for event in history {
+        match *event {
+            Event::Entered(tag) if is_counted(tag) => drop(running.insert(tag)),
+            Event::Left(tag, _) => drop(running.remove(&tag)),
+            _ => {}
+        }
+        ensure!(running.len() <= most, "expected {most} at once, but {running:?} ran");
+    }
+    Ok(())
+}
+
 /// Checks that a finished round lost nothing and invented nothing. `writes` is how many entries it
 /// added to the application's table.
 pub(super) fn audit_totals(history: &[Event], writes: i64) -> Result<()> {

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
 use anyhow::{Context, Result};
+use onceward::admin::MessageFilter;
 use onceward::{CancellationToken, Store};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use self::round::{NAMES, Round};
+use self::round::{CONCURRENCY, NAMES, Round};
 use super::names::Names;
 use super::seeds::seeds;
 use crate::fixture::any_backend::AnyBackend;
@@ -25,17 +26,22 @@ const POOL: u32 = 4;
 /// A round costs about as much as this many schedules.
 const SCHEDULES_PER_ROUND: usize = 50;
 
-pub(super) async fn run(target: Target) -> Result<()> {
+/// If `limited`, the queues are fair and have limits, and the operator pauses and resumes them.
+pub(super) async fn run(target: Target, limited: bool) -> Result<()> {
     let seeds = seeds()?;
     let rounds = |context: TestContext| async move {
+        if limited {
+            context.needs_revision(2)?;
+        }
         let mut stores = Vec::new();
         for _ in 0..PROCESSES {
             stores.push(Store::new(context.connect(POOL).await?));
         }
-        for seed in seeds.step_by(SCHEDULES_PER_ROUND) {
+        for seed in seeds.step_by(SCHEDULES_PER_ROUND << usize::from(limited)) {
             let round = Round {
                 context: context.clone(),
-                names: Names::fresh(),
+                names: Names::fresh(&context),
+                limited,
                 rng: Mutex::new(fastrand::Rng::with_seed(seed)),
                 last_tag: AtomicU32::new(0),
                 history: Mutex::default(),
@@ -58,6 +64,9 @@ impl Round {
         // Audit first, because a broken promise explains more than the error or the hang that it
         // caused.
         history::audit_safety(&history)?;
+        if self.limited {
+            history::audit_concurrency(&history, CONCURRENCY as usize)?;
+        }
         ended??;
         history::audit_totals(&history, self.context.app_table.count().await? - before)
     }
@@ -78,8 +87,8 @@ impl Round {
         }
         let work = async {
             finish(callers).await?;
-            let drained =
-                || async { Ok(self.context.store.admin().overview().await?.queues.is_empty()) };
+            let (admin, any) = (self.context.store.admin(), MessageFilter::default().limit(1));
+            let drained = || async { Ok(admin.messages(&any).await?.items.is_empty()) };
             self.context.until("every queue to drain", drained).await?;
             stop.cancel();
             Ok(())

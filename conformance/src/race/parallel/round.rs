@@ -15,9 +15,13 @@ pub(super) const KEYS: usize = 6;
 /// The names from `KEYS` up to this are receipts: three messages for each of two consumers.
 pub(super) const NAMES: usize = KEYS + 6;
 
+/// In a round under limits, how many messages of a queue all workers may run at once.
+pub(super) const CONCURRENCY: u32 = 2;
+
 pub(super) struct Round {
     pub(super) context: TestContext,
     pub(super) names: Names,
+    pub(super) limited: bool,
     pub(super) rng: Mutex<fastrand::Rng>,
     pub(super) last_tag: AtomicU32,
     pub(super) history: Mutex<Vec<Event>>,

@@ -55,7 +55,7 @@ pub(super) async fn play(
     let mut simulation = Simulation {
         context,
         theme,
-        names: Names::fresh(),
+        names: Names::fresh(context),
         stores: std::array::from_fn(store),
         model: Model::default(),
         open: Vec::new(),

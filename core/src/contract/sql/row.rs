@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::contract::flow::{ControlRow, Lane, Survey, Usage};
 use crate::contract::operations::{OperationRow, ReceiptDetails, State};
 use crate::contract::outbox::{MessageRow, Tally};
 use crate::format::answer::Answer;
@@ -82,6 +83,7 @@ pub trait Row {
             ordering_key: self.text("ordering_key")?,
             deadline: self.time("deadline")?,
             operation: self.integer(operation[0])?.map(|_| name(self, operation)).transpose()?,
+            own_tenant: self.text("own_tenant")?,
             decides: self.bytes("decides")?.map(|id| OperationId::from_slice(&id)).transpose()?,
         };
         let tally = Tally {
@@ -108,6 +110,44 @@ pub trait Row {
         })
     }
 
+    /// Reads a pause or a limit.
+    fn control(&self) -> Result<ControlRow> {
+        Ok(ControlRow {
+            queue: self.required("queue", Self::text)?,
+            name: self.required("name", Self::text)?,
+            value: self.required("value", Self::text)?,
+            set_at: self.required("set_at", Self::time)?,
+            expires_at: self.time("expires_at")?,
+            read_at: self.required("read_at", Self::time)?,
+        })
+    }
+
+    /// Reads a part of a survey: a lane if the row has a `tenant`, and any of the other fields.
+    fn survey_into(&self, survey: &mut Survey) -> Result<()> {
+        if let Some(tenant) = self.text("tenant")? {
+            survey.lanes.push(Lane { tenant, due: self.number("due")? });
+        }
+        survey.more |= self.integer("more")?.is_some_and(|flag| flag != 0);
+        survey.next_due = self.period("next_due")?.or(survey.next_due);
+        Ok(())
+    }
+
+    /// Reads a part of a queue's usage: any of its fields, with `tenant` for those that need one.
+    fn usage_into(&self, usage: &mut Usage) -> Result<()> {
+        let tenant = || self.required("tenant", Self::text);
+        if let Some(version) = self.bytes("version")? {
+            usage.version = Some(Token::from_slice(&version)?);
+        }
+        if let Some(time) = self.time("spent_until")? {
+            usage.spent_until.push((tenant()?, time));
+        }
+        if self.integer("running")?.is_some() {
+            usage.running.push((tenant()?, self.number("running")?));
+        }
+        usage.read_at = self.time("read_at")?.unwrap_or(usage.read_at);
+        Ok(())
+    }
+
     /// Reads a blocked ordering key. Its `row` is in `row_id`.
     fn blocked_key(&self) -> Result<BlockedKey> {
         Ok(BlockedKey {
@@ -129,6 +169,7 @@ pub trait Row {
             blocked: self.number("blocked")?,
             dead: self.number("dead")?,
             oldest_due: self.period("oldest_due")?,
+            ..QueueOverview::default()
         })
     }
 

@@ -18,6 +18,7 @@ use crate::worker::prefetcher::Room;
 use crate::worker::queue_worker::QueueWorker;
 
 pub(super) const LEASE: Duration = Duration::from_secs(12);
+pub(super) const POLL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call {
@@ -61,11 +62,12 @@ pub(super) fn store(messages: i64) -> Store<Scripted> {
 }
 
 pub(super) fn worker(messages: i64, queue: impl Into<Queue>) -> Arc<QueueWorker<Scripted>> {
-    QueueWorker::new(store(messages), queue.into(), LEASE, Health::default())
+    QueueWorker::new(store(messages), queue.into(), LEASE, Some(POLL), Health::default())
 }
 
 pub(super) async fn lease_all(worker: &QueueWorker<Scripted>) -> Vec<Arc<LeasedMessage>> {
-    worker.lease(Room { messages: usize::MAX, bytes: usize::MAX }, None).await.unwrap().0
+    let room = Room { messages: usize::MAX, bytes: usize::MAX, ..Room::default() };
+    worker.lease(worker.request(room)).await.unwrap().0
 }
 
 impl Scripted {

@@ -1,0 +1,1 @@
+EXEC [{schema}].survey @now, @queue, @from, @limit;

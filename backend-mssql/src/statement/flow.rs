@@ -1,0 +1,36 @@
+//! Statements on pauses, limits and tenants.
+
+use onceward::contract::{ControlChange, Scan, SurveyRequest};
+use serde_json::Value as Json;
+
+use super::Statement;
+
+pub(crate) fn controls(queue: Option<&str>) -> Statement<'_> {
+    Statement::read(sql!("controls")).bind("queue", queue.map(str::as_bytes))
+}
+
+pub(crate) fn set_control(change: &ControlChange) -> Statement<'_> {
+    Statement::write(sql!("set_control"))
+        .bind("queue", change.queue.as_bytes())
+        .bind("name", change.name.as_bytes())
+        .bind("value", change.value.as_deref())
+        .bind("lasts", change.lasts)
+}
+
+pub(crate) fn survey(request: &SurveyRequest) -> Statement<'_> {
+    // No name has a control character, so the names from `tenant` and a 1 are those above `tenant`.
+    let from = match &request.scan {
+        Scan::Oldest => None,
+        Scan::TenantsAfter(None) => Some(Vec::new()),
+        Scan::TenantsAfter(Some(tenant)) => Some([tenant.as_bytes(), &[1]].concat()),
+    };
+    Statement::write(sql!("survey"))
+        .bind("queue", request.queue.as_bytes())
+        .bind("from", from)
+        .bind("limit", request.limit)
+}
+
+pub(crate) fn usage<'a>(queue: &'a str, tenants: &[String]) -> Statement<'a> {
+    let tenants: Json = tenants.iter().map(String::as_str).chain([""]).collect();
+    Statement::read(sql!("usage")).bind("queue", queue.as_bytes()).bind("tenants", tenants)
+}

@@ -1,0 +1,1 @@
+SELECT * FROM "{schema}".read_usage($1, $2)

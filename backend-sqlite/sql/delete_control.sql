@@ -1,0 +1,1 @@
+DELETE FROM {schema}_controls WHERE queue = ?1 AND name = ?2

@@ -1,0 +1,97 @@
+//! Finds the tenants whose turn comes next, at a bounded cost for each lease.
+
+use std::time::Duration;
+
+use crate::contract::{Backend, Lane, Scan, Survey, SurveyRequest};
+use crate::model::Result;
+use crate::model::limits::BATCH;
+
+/// A large lease is shared between about this many tenants, so that each probe serves several messages.
+const USUAL_LANES: usize = 128;
+const FEWEST_LANES: usize = 16;
+
+/// Where a worker stands in its round of the tenants.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Place {
+    /// The tenant whose turn came last.
+    pub(super) after: Option<String>,
+    /// Whether the last lease got all that it asked for, so that a backlog is likely.
+    backlog: bool,
+    /// Whether the last page had every tenant.
+    few: bool,
+    /// How many tenants to look at, if that is more than usual.
+    wider: usize,
+}
+
+/// Some of the tenants, in the order of their turns.
+#[derive(Debug)]
+pub(super) struct Page {
+    /// A count that is not known is `usize::MAX`.
+    pub(super) lanes: Vec<Lane>,
+    /// Whether no other tenant has a due message.
+    pub(super) complete: bool,
+    /// Whether it runs past the last tenant, and on from the first.
+    pub(super) wraps: bool,
+    pub(super) more: bool,
+    pub(super) next_due: Option<Duration>,
+}
+
+impl Place {
+    /// Looks for tenants to share a lease of `room` messages.
+    pub(super) async fn page(
+        &self,
+        backend: &impl Backend,
+        queue: &str,
+        room: usize,
+    ) -> Result<Page> {
+        let survey = async |scan, limit| {
+            backend.survey(&SurveyRequest { queue: queue.to_owned(), scan, limit }).await
+        };
+        // With no backlog this finds everything, however many tenants have only scheduled messages.
+        if !self.backlog {
+            let limit = room.clamp(USUAL_LANES, BATCH);
+            let oldest = survey(Scan::Oldest, limit).await?;
+            if oldest.lanes.iter().map(|lane| lane.due).sum::<usize>() < limit {
+                return Ok(Page::new(oldest, self.after.as_ref(), true));
+            }
+        }
+        let limit = (2 * room).clamp(FEWEST_LANES, USUAL_LANES).max(self.wider);
+        let from = self.after.clone().filter(|_| !self.few);
+        let mut found = survey(Scan::TenantsAfter(from.clone()), limit).await?;
+        let mut complete = found.lanes.len() < limit;
+        if let Some(from) = from.as_ref().filter(|_| complete) {
+            let first = survey(Scan::TenantsAfter(None), limit).await?;
+            let before = found.lanes.len();
+            found.lanes.extend(first.lanes.into_iter().filter(|lane| lane.tenant <= *from));
+            complete = found.lanes.len() - before < limit;
+            found.more |= first.more;
+        }
+        found.lanes.iter_mut().filter(|lane| lane.due > 0).for_each(|lane| lane.due = usize::MAX);
+        Ok(Page::new(found, if complete { self.after.as_ref() } else { from.as_ref() }, complete))
+    }
+
+    /// Notes whether the lease that `page` served was filled.
+    pub(super) fn learn(&mut self, page: &Page, filled: bool) {
+        (self.backlog, self.few) = (filled, page.complete);
+        self.wider = match filled || page.complete {
+            true => self.wider / 2,
+            false => (2 * page.lanes.len()).min(BATCH),
+        };
+    }
+}
+
+impl Page {
+    fn new(
+        Survey { mut lanes, more, next_due }: Survey,
+        after: Option<&String>,
+        complete: bool,
+    ) -> Self {
+        let has_had_turn = |lane: &Lane| Some(&lane.tenant) <= after;
+        lanes.sort_unstable_by(|a, b| {
+            (has_had_turn(a), &a.tenant).cmp(&(has_had_turn(b), &b.tenant))
+        });
+        // A scan that is no snapshot may meet a tenant twice.
+        lanes.dedup_by(|a, b| a.tenant == b.tenant);
+        Self { wraps: lanes.last().is_some_and(has_had_turn), lanes, complete, more, next_due }
+    }
+}

@@ -1,0 +1,189 @@
+//! Shapes each lease to the queue's pauses and limits, and shares it between tenants.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::controls::InForce;
+use super::leased::LeasedMessage;
+use super::prefetcher::Room;
+use super::queue_worker::QueueWorker;
+use super::survey::{Page, Place};
+use super::waiting::Waiting;
+use crate::contract::{Backend, Cursor, LeaseRequest, Leased, Usage};
+use crate::model::Result;
+use crate::model::limits::CALL_TIMEOUT;
+use crate::rules::shares::{Budget, Candidate, Left, divide};
+use crate::runtime::calls::with_timeout;
+
+/// The messages, apart from what a lease says of when to ask again.
+type Taken = (Vec<Arc<LeasedMessage>>, Leased);
+
+pub(super) struct Turns<B> {
+    worker: Arc<QueueWorker<B>>,
+    pub(super) waiting: Waiting,
+    round: Mutex<(Place, Search)>,
+}
+
+/// What has been learnt since a lease last took something, or the worker last slept.
+#[derive(Clone, Debug, Default)]
+struct Search {
+    /// Tenants whose due messages turned out to be locked or gone.
+    passed: HashSet<String>,
+    wraps: usize,
+    /// When a rate next lets one of the tenants go on.
+    next_turn: Option<Instant>,
+    /// Whether one of them must wait for a settlement.
+    held_back: bool,
+}
+
+impl<B: Backend> Turns<B> {
+    pub(super) fn new(worker: Arc<QueueWorker<B>>) -> Self {
+        Self { waiting: Waiting::new(&worker.queue), worker, round: Mutex::default() }
+    }
+
+    pub(super) async fn lease(&self, room: Room, after: Option<Cursor>) -> Result<Taken> {
+        with_timeout(CALL_TIMEOUT, async {
+            let worker = &*self.worker;
+            let in_force = worker.controls.fresh().await?;
+            let room = worker.prefetcher.adapt(room, in_force.limits.has_rate);
+            let by_tenant = worker.queue.fair || in_force.binds_tenants();
+            // It is set before the usage is read, so that no settlement goes unnoticed.
+            worker.held_back.store(by_tenant || in_force.limits.queue.is_set(), SeqCst);
+            let (messages, mut leased) = if in_force.pauses("") || room.messages == 0 {
+                Taken::default()
+            } else if by_tenant {
+                self.by_tenant(&in_force, room).await?
+            } else if in_force.limits.queue.is_set() {
+                self.limited(&in_force, room).await?
+            } else {
+                worker.lease(LeaseRequest { after, ..worker.request(room) }).await?
+            };
+            leased.next_due = earliest([leased.next_due, in_force.next_end()]);
+            Ok((messages, leased))
+        })
+        .await
+    }
+
+    /// Leases in the usual order, within the whole queue's limit.
+    async fn limited(&self, in_force: &InForce, room: Room) -> Result<Taken> {
+        let worker = &*self.worker;
+        let usage = worker.store.backend().usage(&worker.queue.name, &[]).await?;
+        let budget = Budget::new(&in_force.limits, &usage);
+        let left = budget.of_queue();
+        let (limit, charge) = (room.messages.min(left.messages), budget.charge(&[]));
+        let (messages, mut leased) =
+            worker.lease(LeaseRequest { limit, charge, ..worker.request(room) }).await?;
+        let used_up = messages.len() >= left.messages;
+        worker.held_back.store(used_up && left.next_in.is_none(), SeqCst);
+        if used_up {
+            (leased.more, leased.next_due) = (false, left.next_in);
+        }
+        leased.cursor = None;
+        Ok((messages, leased))
+    }
+
+    async fn by_tenant(&self, in_force: &InForce, room: Room) -> Result<Taken> {
+        let worker = &*self.worker;
+        let (mut place, mut search) = self.round.lock().clone();
+        let page = place.page(worker.store.backend(), &worker.queue.name, room.messages).await?;
+        let mut candidates = candidates(&page, in_force, &search);
+        let usage = self.usage(in_force, &candidates).await?;
+        let budget = Budget::new(&in_force.limits, &usage);
+        let failing_room = self.bound(&mut candidates, &budget, room);
+        let left = if candidates.is_empty() { Left::UNLIMITED } else { budget.of_queue() };
+        let wanted = room.messages.min(left.messages);
+        let (positions, shares): (Vec<_>, Vec<_>) =
+            divide(&candidates, wanted, failing_room).into_iter().unzip();
+        let (limit, charge) =
+            (shares.iter().map(|share| share.limit).sum(), budget.charge(&shares));
+        let request =
+            LeaseRequest { limit, charge, shares: shares.clone(), ..worker.request(room) };
+        let (messages, leased) = worker.lease(request).await?;
+
+        // The next turn goes to the tenant after the last one served, unless all here had their chance.
+        let served: HashSet<_> = messages.iter().map(|it| it.row.envelope.lane()).collect();
+        let granted =
+            || positions.iter().filter_map(|position| Some((position, candidates.get(*position)?)));
+        let last_served =
+            granted().filter(|(_, it)| served.contains(&*it.tenant)).max_by_key(|it| it.0);
+        place.after = match limit == wanted || leased.more || page.complete {
+            true => last_served.map(|(_, it)| it.tenant.clone()).or(place.after),
+            false => page.lanes.last().map(|lane| lane.tenant.clone()),
+        };
+        place.learn(&page, messages.len() == room.messages || room.newcomers);
+
+        if !messages.is_empty() {
+            search = Search::default();
+        } else if !leased.more {
+            search.passed.extend(shares.iter().map(|share| share.tenant.clone()));
+        }
+        search.wraps += usize::from(page.wraps);
+        let grants: HashMap<_, _> = shares.iter().map(|it| (&it.tenant, it.limit)).collect();
+        for candidate in &candidates {
+            let got = grants.get(&candidate.tenant).copied().unwrap_or(0);
+            let left = budget.of_lane(&candidate.tenant);
+            let next_in = left.next_in.filter(|_| got >= left.messages);
+            search.next_turn = earliest([search.next_turn, next_in.map(|it| Instant::now() + it)]);
+            search.held_back |= next_in.is_none() && limit < wanted && got < candidate.due;
+        }
+        let used_up = messages.len() >= left.messages;
+        // Only a second wrap shows that the search has been all the way round.
+        let unfinished = !page.complete && search.wraps < 2;
+        let again = leased.more || messages.len() < limit || unfinished;
+        let more = page.more || (again && !used_up && !room.newcomers);
+        let next_turn = search.next_turn.map(|it| it.saturating_duration_since(Instant::now()));
+        let next_due = if used_up { left.next_in } else { earliest([page.next_due, next_turn]) };
+        let held_back = if used_up { left.next_in.is_none() } else { search.held_back };
+        worker
+            .held_back
+            .store(held_back && !room.newcomers && messages.len() < room.messages, SeqCst);
+        *self.round.lock() = (place, if more { search } else { Search::default() });
+        Ok((messages, Leased { more, next_due, ..Leased::default() }))
+    }
+
+    /// It asks the database only if a limit binds one of the candidates.
+    async fn usage(&self, in_force: &InForce, candidates: &[Candidate]) -> Result<Usage> {
+        let limits = &in_force.limits;
+        let bound = candidates.iter().map(|it| &it.tenant).filter(|it| limits.of(it).is_set());
+        let tenants: Vec<_> = bound.cloned().collect();
+        if candidates.is_empty() || (tenants.is_empty() && !limits.queue.is_set()) {
+            return Ok(Usage::default());
+        }
+        self.worker.store.backend().usage(&self.worker.queue.name, &tenants).await
+    }
+
+    /// Works out the most that each candidate may get, and returns the room for those that are failing.
+    fn bound(&self, candidates: &mut [Candidate], budget: &Budget<'_>, room: Room) -> usize {
+        let failing_room = self.waiting.describe(candidates);
+        let most_held = match room {
+            Room { newcomers: true, .. } => 1,
+            // With no prefetch, a message that could not start would only be kept from other workers.
+            Room { ahead: false, .. } => self.waiting.slots_per_lane(),
+            _ => usize::MAX,
+        };
+        for candidate in candidates {
+            let left = budget.of_lane(&candidate.tenant).messages;
+            candidate.most = candidate.due.min(left).min(most_held.saturating_sub(candidate.held));
+        }
+        failing_room
+    }
+}
+
+fn candidates(page: &Page, in_force: &InForce, search: &Search) -> Vec<Candidate> {
+    let due = page.lanes.iter().filter(|lane| lane.due > 0);
+    due.filter(|lane| !in_force.pauses(&lane.tenant) && !search.passed.contains(&lane.tenant))
+        .map(|lane| Candidate {
+            tenant: lane.tenant.clone(),
+            due: lane.due,
+            ..Candidate::default()
+        })
+        .collect()
+}
+
+fn earliest<T: Ord>(times: [Option<T>; 2]) -> Option<T> {
+    times.into_iter().flatten().min()
+}

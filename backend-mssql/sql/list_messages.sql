@@ -18,9 +18,7 @@ BEGIN
         AND (@id IS NULL OR (
             m.message_id = @id COLLATE Latin1_General_BIN2 AND DATALENGTH(m.message_id) = DATALENGTH(@id)
         ))
-        AND (@tenant IS NULL OR @tenant = COALESCE(
-            m.tenant_bytes, [{schema}].tenant_of(m.own_tenant, m.operation_space, m.operation_scope)
-        ))
+        AND (@lane IS NULL OR @lane = CONCAT(COALESCE(m.own_tenant, CASE WHEN m.operation_space = 0 THEN m.operation_scope END), N'.') COLLATE Latin1_General_BIN2)
         AND (@state IS NULL OR @state = {message_state})
     ORDER BY p.row_id
     OPTION (FORCE ORDER, LOOP JOIN);

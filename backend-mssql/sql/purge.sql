@@ -18,4 +18,4 @@ SELECT @@ROWCOUNT AS purged;
 
 DELETE TOP (@limit) FROM [{schema}].controls WITH (READCOMMITTEDLOCK, READPAST) WHERE expires_at <= @now;
 DELETE TOP (@limit) FROM [{schema}].limit_usage WITH (READCOMMITTEDLOCK, READPAST)
-WHERE DATALENGTH(tenant_bytes) > 0 AND spent_until <= @now - @usage_kept;
+WHERE lane <> N'.' AND spent_until <= @now - @usage_kept;

@@ -1,1 +1,1 @@
-EXEC [{schema}].survey @now, @queue, @from, @limit;
+EXEC [{schema}].survey @now, @queue, @oldest, @after, @limit;

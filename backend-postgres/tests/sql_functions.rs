@@ -65,7 +65,8 @@ async fn run_case(url: String, case: impl AsyncFnOnce(&TestContext) -> Result<()
 async fn enqueue_follows_the_callers_transaction(context: &TestContext) -> Result<()> {
     let mut client = context.client().await?;
     let enqueue = r#"SELECT enqueue('é', $1, message_id => 'm-1', message_type => 't', content_type => 'c',
-                                    headers => '{"a": "ü"}', delay => '1 hour', deadline => $2)"#;
+                                    headers => '{"a": "ü"}', delay => '1 hour', deadline => $2,
+                                    tenant => 'é ')"#;
     let deadline = SystemTime::UNIX_EPOCH + Duration::from_secs(4_000_000_000);
     for (payload, commit) in [(&b"rolled back"[..], false), (b"\0\xff", true)] {
         let transaction = client.transaction().await?;
@@ -85,6 +86,7 @@ async fn enqueue_follows_the_callers_transaction(context: &TestContext) -> Resul
             && message.content_type.as_deref() == Some("c")
     );
     ensure!(message.state == MessageState::Scheduled && message.deadline == Some(deadline));
+    ensure!(message.tenant == Some("é ".parse()?));
     Ok(())
 }
 

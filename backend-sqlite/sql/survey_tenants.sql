@@ -12,3 +12,4 @@ SELECT tenant, EXISTS (
     SELECT 1 FROM {schema}_messages INDEXED BY {schema}_messages_by_tenant
     WHERE queue = ?2 AND stage = 0 AND {tenant} = lanes.tenant AND visible_at <= ?1) AS due
 FROM lanes WHERE step > 0 AND tenant IS NOT NULL
+ORDER BY step

@@ -88,7 +88,7 @@ impl Environment {
         Ok((Self { database_url: Some(url.into()), ..self.clone() }, relay))
     }
 
-    fn url(&self) -> &str {
+    pub fn url(&self) -> &str {
         self.database_url.as_deref().unwrap_or_default().trim()
     }
 

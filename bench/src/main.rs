@@ -17,7 +17,7 @@ use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Measurement, Target};
 use crate::scenarios::shapes::{self, Driver};
 use crate::scenarios::sqlite::{self, Work};
-use crate::scenarios::{drain, latency, lease_designs, requests};
+use crate::scenarios::{drain, flow, latency, lease_designs, requests};
 
 /// Measures Onceward beside its baselines and peers.
 #[derive(Debug, Parser)]
@@ -33,6 +33,9 @@ struct Arguments {
     /// Also counts the round trips and bytes of one request, as a run of every scenario does.
     #[arg(long)]
     costs: bool,
+    /// Runs as one of the processes of `rate-limit`, on this schema.
+    #[arg(long, hide = true)]
+    limited_worker: Option<String>,
     /// What to measure; by default, every scenario that has a target.
     #[arg(value_name = "SCENARIO", ignore_case = true)]
     scenarios: Vec<Scenario>,
@@ -50,8 +53,11 @@ enum Scenario {
     DrainSnapshot,
     DrainOrdered,
     DrainDeciding,
+    DrainFair,
     BlockedKey,
     Latency,
+    FairLatency,
+    RateLimit,
     Storm,
     Scale,
     SqliteRequest,
@@ -75,8 +81,9 @@ impl Scenario {
             Self::DrainSnapshot => AtLeast(0.8),
             Self::DrainOrdered => AtLeast(2.0),
             Self::DrainDeciding => AtLeast(0.4),
-            Self::BlockedKey => AtLeast(0.9),
-            Self::Latency => AtMost(1.0),
+            Self::DrainFair => AtLeast(0.7),
+            Self::BlockedKey | Self::RateLimit => AtLeast(0.9),
+            Self::Latency | Self::FairLatency => AtMost(1.0),
             Self::Storm => AtLeast(0.7),
             Self::Scale => AtLeast(0.85),
             _ => return None,
@@ -85,7 +92,7 @@ impl Scenario {
 
     fn unit(self) -> &'static str {
         match self {
-            Self::Latency => "ms",
+            Self::Latency | Self::FairLatency => "ms",
             Self::LeaseIndex => "buffers",
             _ => "per second",
         }
@@ -105,6 +112,9 @@ impl Scenario {
             Self::DrainDeciding => drain::deciding(plan).await,
             Self::BlockedKey => drain::blocked_key(plan).await,
             Self::Latency => latency::latency(plan).await,
+            Self::DrainFair => drain::fair(plan).await,
+            Self::FairLatency => flow::fair_latency(plan).await,
+            Self::RateLimit => flow::rate_limit(plan).await,
             Self::Storm => requests::storm(plan).await,
             Self::Scale => requests::scale(plan).await,
             Self::SqliteRequest => sqlite::compare(plan, Work::Request).await,
@@ -119,7 +129,10 @@ impl Scenario {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { plan, json, chart, costs, mut scenarios } = Arguments::parse();
+    let Arguments { plan, json, chart, costs, limited_worker, mut scenarios } = Arguments::parse();
+    if let Some(schema) = limited_worker {
+        return flow::limited_worker(&plan.environment, &schema).await;
+    }
     plan.environment.check().await?;
     let with_costs = costs || scenarios.is_empty();
     if scenarios.is_empty() {

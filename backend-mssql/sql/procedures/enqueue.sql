@@ -70,11 +70,11 @@ BEGIN
         IF [{schema}].micros(@send_at) > @due SET @due = [{schema}].micros(@send_at);
         INSERT INTO [{schema}].messages (
             queue, queue_bytes, message_id, payload, headers, message_type, content_type, ordering_key,
-            ordering_hash, deadline, stage, created_at, visible_at, own_tenant, tenant_bytes
+            ordering_hash, deadline, stage, created_at, visible_at, own_tenant, lane
         ) VALUES (
             @queue, [{schema}].utf8(@queue), @stored_id, @payload, @encoded, @message_type, @content_type,
             @ordering_key, @hash, [{schema}].micros(@deadline), CASE WHEN @hash IS NULL THEN 0 ELSE 1 END,
-            @now, @due, @tenant, [{schema}].tenant_of(@tenant, NULL, NULL)
+            @now, @due, @tenant, CONCAT(@tenant, N'.')
         );
         IF @own = 1 COMMIT TRANSACTION;
     END TRY

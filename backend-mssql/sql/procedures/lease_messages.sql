@@ -30,21 +30,21 @@ BEGIN
     OPTION (FORCE ORDER, LOOP JOIN, MAXDOP 1);
 
     -- The same for each share, in messages_by_tenant.
-    DECLARE @wanted TABLE (n int PRIMARY KEY, tenant_bytes varbinary(256), most bigint);
-    INSERT INTO @wanted (n, tenant_bytes, most)
-    SELECT s.n, [{schema}].utf8(s.tenant), s.most
+    DECLARE @wanted TABLE (n int PRIMARY KEY, lane nvarchar(129), most bigint);
+    INSERT INTO @wanted (n, lane, most)
+    SELECT s.n, CONCAT(s.tenant, N'.'), s.most
     FROM OPENJSON(COALESCE(@shares, N'[]')) WITH (n int, tenant nvarchar(128), most bigint) AS s;
-    DECLARE @count int = @@ROWCOUNT, @n int = 0, @tenant varbinary(256), @most bigint;
+    DECLARE @count int = @@ROWCOUNT, @n int = 0, @lane nvarchar(129), @most bigint;
     WHILE @n < @count
     BEGIN
-        SELECT @tenant = tenant_bytes, @most = most FROM @wanted WHERE n = @n;
+        SELECT @lane = lane, @most = most FROM @wanted WHERE n = @n;
         INSERT INTO @due (share, row_id, visible_at, size)
         SELECT TOP (@most) @n, due.row_id, due.visible_at,
             CAST(DATALENGTH(locked.payload) AS bigint) + DATALENGTH(locked.headers)
         FROM [{schema}].messages AS due WITH (INDEX (messages_by_tenant), READCOMMITTEDLOCK, READPAST)
         JOIN [{schema}].messages AS locked WITH (INDEX (messages_pk), FORCESEEK, UPDLOCK, READCOMMITTEDLOCK, READPAST)
             ON locked.row_id = due.row_id
-        WHERE due.queue_bytes = @queue AND due.stage = 0 AND due.tenant_bytes = @tenant AND due.visible_at <= @now
+        WHERE due.queue_bytes = @queue AND due.stage = 0 AND due.lane = @lane AND due.visible_at <= @now
         ORDER BY due.visible_at, due.row_id
         OPTION (FORCE ORDER, LOOP JOIN, MAXDOP 1);
         SET @n += 1;
@@ -81,32 +81,32 @@ BEGIN
             SELECT 1 FROM [{schema}].messages AS held WITH (INDEX (messages_pk), FORCESEEK, READUNCOMMITTED)
             WHERE held.row_id = limit_leases.row_id AND held.token IS NOT NULL
         ));
-        INSERT INTO [{schema}].limit_leases (queue_bytes, row_id, tenant_bytes)
+        INSERT INTO [{schema}].limit_leases (queue_bytes, row_id, lane)
         SELECT @queue, m.row_id,
-            COALESCE(m.tenant_bytes, [{schema}].tenant_of(m.own_tenant, m.operation_space, m.operation_scope))
+            CONCAT(COALESCE(m.own_tenant, CASE WHEN m.operation_space = 0 THEN m.operation_scope END), N'.') COLLATE Latin1_General_BIN2
         FROM @taken AS t
         JOIN [{schema}].messages AS m WITH (INDEX (messages_pk), FORCESEEK) ON m.row_id = t.row_id
         OPTION (FORCE ORDER, LOOP JOIN);
 
-        DECLARE @spent TABLE (tenant_bytes varbinary(256), spent_until bigint);
-        INSERT INTO @spent (tenant_bytes, spent_until)
-        SELECT s.tenant_bytes, s.start + s.cost * (
+        DECLARE @spent TABLE (lane nvarchar(129) COLLATE Latin1_General_BIN2, spent_until bigint);
+        INSERT INTO @spent (lane, spent_until)
+        SELECT s.lane, s.start + s.cost * (
             SELECT COUNT_BIG(*) FROM @taken AS t
             JOIN [{schema}].limit_leases AS l ON l.queue_bytes = @queue AND l.row_id = t.row_id
-            WHERE DATALENGTH(s.tenant_bytes) = 0 OR l.tenant_bytes = s.tenant_bytes
+            WHERE s.lane = N'.' OR l.lane = s.lane
         )
         FROM (
-            SELECT CAST([{schema}].utf8(j.tenant) AS varbinary(256)) AS tenant_bytes, j.start, j.cost
+            SELECT CONCAT(j.tenant, N'.') COLLATE Latin1_General_BIN2 AS lane, j.start, j.cost
             FROM OPENJSON(@spends) WITH (tenant nvarchar(128), start bigint, cost bigint) AS j
         ) AS s;
         UPDATE u SET spent_until = s.spent_until
         FROM @spent AS s
-        JOIN [{schema}].limit_usage AS u ON u.queue_bytes = @queue AND u.tenant_bytes = s.tenant_bytes;
-        INSERT INTO [{schema}].limit_usage (queue_bytes, tenant_bytes, spent_until)
-        SELECT @queue, s.tenant_bytes, s.spent_until FROM @spent AS s
+        JOIN [{schema}].limit_usage AS u ON u.queue_bytes = @queue AND u.lane = s.lane;
+        INSERT INTO [{schema}].limit_usage (queue_bytes, lane, spent_until)
+        SELECT @queue, s.lane, s.spent_until FROM @spent AS s
         WHERE NOT EXISTS (
             SELECT 1 FROM [{schema}].limit_usage AS u WITH (READCOMMITTEDLOCK)
-            WHERE u.queue_bytes = @queue AND u.tenant_bytes = s.tenant_bytes
+            WHERE u.queue_bytes = @queue AND u.lane = s.lane
         );
     END;
 

@@ -7,11 +7,11 @@ BEGIN
     DECLARE @hash binary(32) = HASHBYTES('SHA2_256', @queue);
     DECLARE @number bigint = CAST(@hash AS bigint);
     EXEC [{schema}].take_lock 'limit', @number, 1;
-    INSERT INTO [{schema}].limit_usage (queue_bytes, tenant_bytes)
-    SELECT @queue, 0x WHERE NOT EXISTS (
-        SELECT 1 FROM [{schema}].limit_usage WITH (READCOMMITTEDLOCK) WHERE queue_bytes = @queue AND tenant_bytes = 0x
+    INSERT INTO [{schema}].limit_usage (queue_bytes, lane)
+    SELECT @queue, N'.' WHERE NOT EXISTS (
+        SELECT 1 FROM [{schema}].limit_usage WITH (READCOMMITTEDLOCK) WHERE queue_bytes = @queue AND lane = N'.'
     );
     UPDATE [{schema}].limit_usage SET version = @token
-    WHERE queue_bytes = @queue AND tenant_bytes = 0x AND (version IS NULL OR version = @version);
+    WHERE queue_bytes = @queue AND lane = N'.' AND (version IS NULL OR version = @version);
     SET @is_current = CASE WHEN @@ROWCOUNT = 1 THEN 1 ELSE 0 END;
 END;

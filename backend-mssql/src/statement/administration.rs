@@ -6,6 +6,7 @@ use std::time::Duration;
 use onceward::contract::sql::record_migration;
 use onceward::contract::{MessageQuery, Migration, OperationQuery, SchemaName, Usage};
 
+use super::value::lane;
 use super::{Statement, expand};
 
 /// The numbered steps of the schema. A released step never changes.
@@ -80,7 +81,7 @@ pub(crate) fn list_messages(query: &MessageQuery) -> Statement<'_> {
     Statement::read(sql!("list_messages"))
         .bind("queue", query.queue.as_deref().map(str::as_bytes))
         .bind("state", query.state.map(|state| state as i16))
-        .bind("tenant", query.tenant.as_deref().map(str::as_bytes))
+        .bind("lane", query.tenant.as_deref().map(lane))
         .bind("id", query.id.as_deref())
         .bind("after", query.after)
         .bind("limit", query.limit)

@@ -1,9 +1,10 @@
 //! Statements on pauses, limits and tenants.
 
 use onceward::contract::{ControlChange, Scan, SurveyRequest};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::Statement;
+use super::value::lane;
 
 pub(crate) fn controls(queue: Option<&str>) -> Statement<'_> {
     Statement::read(sql!("controls")).bind("queue", queue.map(str::as_bytes))
@@ -18,19 +19,19 @@ pub(crate) fn set_control(change: &ControlChange) -> Statement<'_> {
 }
 
 pub(crate) fn survey(request: &SurveyRequest) -> Statement<'_> {
-    // No name has a control character, so the names from `tenant` and a 1 are those above `tenant`.
-    let from = match &request.scan {
+    let after = match &request.scan {
         Scan::Oldest => None,
-        Scan::TenantsAfter(None) => Some(Vec::new()),
-        Scan::TenantsAfter(Some(tenant)) => Some([tenant.as_bytes(), &[1]].concat()),
+        Scan::TenantsAfter(tenant) => tenant.as_deref().map(lane),
     };
     Statement::write(sql!("survey"))
         .bind("queue", request.queue.as_bytes())
-        .bind("from", from)
+        .bind("oldest", request.scan == Scan::Oldest)
+        .bind("after", after)
         .bind("limit", request.limit)
 }
 
 pub(crate) fn usage<'a>(queue: &'a str, tenants: &[String]) -> Statement<'a> {
-    let tenants: Json = tenants.iter().map(String::as_str).chain([""]).collect();
+    let tenants: Json =
+        tenants.iter().map(String::as_str).chain([""]).map(|it| json!({"tenant": it})).collect();
     Statement::read(sql!("usage")).bind("queue", queue.as_bytes()).bind("tenants", tenants)
 }

@@ -10,7 +10,7 @@ use onceward::contract::{
 };
 use serde_json::{Value as Json, json};
 
-use super::value::{guid, lock_number};
+use super::value::{guid, lane, lock_number};
 use super::{Cells, Statement, length, rows_per_statement, split};
 
 pub(super) const MESSAGE_COLUMNS: usize = 19;
@@ -51,7 +51,7 @@ pub(super) fn message_cells(message: &NewMessage) -> Cells<'_, MESSAGE_COLUMNS> 
         ("operation_scope", operation.map(|name| name.scope.as_str()).into()),
         ("operation_key", operation.map(|name| name.key.as_str()).into()),
         ("own_tenant", envelope.own_tenant.as_deref().into()),
-        ("tenant_bytes", envelope.tenant().unwrap_or_default().as_bytes().into()),
+        ("lane", lane(envelope.tenant().unwrap_or_default()).into()),
         ("decides", envelope.decides.into()),
         ("wait", message.delay.into()),
         ("not_before", message.not_before.into()),

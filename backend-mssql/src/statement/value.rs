@@ -62,7 +62,7 @@ values! {
     Token => "uniqueidentifier", Guid, guid;
     [u8; 32] => "binary(32)", Binary, |hash| Vec::from(hash).into();
     OperationId => "binary(32)", Binary, |id: OperationId| id.as_bytes().to_vec().into();
-    Vec<u8> => "varbinary(8000)", Binary, Cow::Owned;
+    String => "nvarchar(4000)", String, Cow::Owned;
     &'a str => "nvarchar(4000)", String, Cow::Borrowed;
     serde_json::Value => "nvarchar(max)", String, |json: serde_json::Value| json.to_string().into();
 }
@@ -73,6 +73,11 @@ impl<'a> From<&'a [u8]> for Value<'a> {
             if bytes.len() <= SHORT_BYTES { "varbinary(8000)" } else { "varbinary(max)" };
         Self::new(sql_type, ColumnData::Binary(Some(bytes.into())))
     }
+}
+
+/// A tenant as the column `lane` holds it.
+pub(super) fn lane(tenant: &str) -> String {
+    format!("{tenant}.")
 }
 
 pub(super) fn guid(token: Token) -> Uuid {

@@ -41,7 +41,8 @@ async fn client(context: &TestContext) -> Result<PooledClient> {
 
 async fn enqueue_stores_what_the_library_reads(context: TestContext) -> Result<()> {
     let sql = r#"EXEC {s}.enqueue N'é😀 ', 0x00ff, N'id', N'type', N'a/b', N' {"Name": "é😀"}',
-            @send_at = '2100-01-01 02:00:00 +02:00', @deadline = '2100-01-02 00:00:00 +00:00';
+            @send_at = '2100-01-01 02:00:00 +02:00', @deadline = '2100-01-02 00:00:00 +00:00',
+            @tenant = N'é ';
         BEGIN TRANSACTION; EXEC {s}.enqueue N'é😀 ', 0x01; ROLLBACK;
         EXEC {s}.enqueue N'é😀', 0x, @delay_ms = 3600000;"#;
     context.run(&mut *client(&context).await?, sql).await?;
@@ -56,7 +57,7 @@ async fn enqueue_stores_what_the_library_reads(context: TestContext) -> Result<(
     ensure!(full.message_type.as_deref() == Some("type"));
     ensure!(full.content_type.as_deref() == Some("a/b"));
     ensure!(full.headers == [("Name".to_owned(), "é😀".into())], "{:?}", full.headers);
-    ensure!(full.visible_at == year_2100);
+    ensure!(full.visible_at == year_2100 && full.tenant == Some("é ".parse()?));
     ensure!(full.deadline == Some(year_2100 + Duration::from_secs(86_400)));
     let [bare] = list("é😀").await?;
     ensure!(bare.id.len() == 36 && bare.payload_size == 0 && bare.headers.is_empty());

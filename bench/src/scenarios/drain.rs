@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use onceward::{Backend, Delivery, DeliveryError, Failure, Health, Message, Store, Worker};
+use onceward::{
+    Backend, Delivery, DeliveryError, Failure, Health, Message, Queue, Store, Tenant, Worker,
+};
 use onceward_bench::environment::Environment;
 use onceward_bench::measure::{alternate, per_second, until};
 use tokio::task::JoinSet;
@@ -15,6 +17,7 @@ use crate::progress::Progress;
 use crate::service::{QUEUE, accept, message};
 
 const ORDERING_KEYS: u64 = 1000;
+const TENANTS: u64 = 10_000;
 
 pub async fn fill<B: Backend>(
     store: &Store<B>,
@@ -39,9 +42,10 @@ async fn accept_many<B: Backend>(store: &Store<B>, count: u64) -> Result<()> {
     Ok(())
 }
 
-/// Runs a worker with the default settings for as long as `work` takes.
+/// Runs a worker whose handler does nothing, for as long as `work` takes.
 pub async fn with_worker<B: Backend, T>(
     store: &Store<B>,
+    queue: Queue,
     progress: &Arc<Progress>,
     work: impl AsyncFnOnce(Health) -> Result<T>,
 ) -> Result<T> {
@@ -50,7 +54,13 @@ pub async fn with_worker<B: Backend, T>(
         progress.handled();
         async { Ok(()) }
     };
-    let worker = Worker::builder(store.clone()).handle(QUEUE, handler).build()?;
+    while_running(Worker::builder(store.clone()).handle(queue, handler).build()?, work).await
+}
+
+pub async fn while_running<B: Backend, T>(
+    worker: Worker<B>,
+    work: impl AsyncFnOnce(Health) -> Result<T>,
+) -> Result<T> {
     let (health, (stop, stopped)) = (worker.health(), tokio::sync::oneshot::channel::<()>());
     let running = tokio::spawn(worker.run(stopped));
     let result = work(health).await;
@@ -60,13 +70,13 @@ pub async fn with_worker<B: Backend, T>(
 }
 
 /// Drains `count` messages, and returns how many were settled each second.
-pub async fn drain_rate<B: Backend>(store: &Store<B>, count: u64) -> Result<f64> {
+pub async fn drain_rate<B: Backend>(store: &Store<B>, queue: Queue, count: u64) -> Result<f64> {
     let (progress, started) = (Arc::<Progress>::default(), Instant::now());
     let settled = async |health: Health| {
         until(async || Ok(progress.count() >= count && health.leases() == 0)).await?;
         Ok(started.elapsed())
     };
-    let took = with_worker(store, &progress, settled).await?;
+    let took = with_worker(store, queue, &progress, settled).await?;
     ensure!(progress.count() == count, "{} deliveries of {count} messages", progress.count());
     Ok(per_second(count, took))
 }
@@ -78,6 +88,7 @@ enum Condition {
     Ordered,
     Deciding,
     BlockedKey,
+    Fair,
 }
 
 async fn ours(environment: &Environment, count: u64, condition: Condition) -> Result<f64> {
@@ -96,7 +107,10 @@ async fn ours(environment: &Environment, count: u64, condition: Condition) -> Re
         accept_many(&store, count).await?;
     } else {
         fill(&store, count, |n| {
-            Ok(key(n).into_iter().try_fold(message()?, Message::with_ordering_key)?)
+            let tenant = (condition == Condition::Fair)
+                .then(|| Tenant::new(format!("tenant-{}", n % TENANTS)));
+            let message = tenant.transpose()?.iter().fold(message()?, Message::with_tenant);
+            Ok(key(n).into_iter().try_fold(message, Message::with_ordering_key)?)
         })
         .await?;
     }
@@ -107,7 +121,8 @@ async fn ours(environment: &Environment, count: u64, condition: Condition) -> Re
     if condition == Condition::Snapshot {
         sqlx::query("SELECT 1").execute(&mut *snapshot).await?;
     }
-    let rate = drain_rate(&store, count).await?;
+    let queue = if condition == Condition::Fair { Queue::new(QUEUE).fair() } else { QUEUE.into() };
+    let rate = drain_rate(&store, queue, count).await?;
     snapshot.rollback().await?;
     schema.expect("messages", stuck).await?;
     let completed = if condition == Condition::Deciding { count } else { 0 };
@@ -146,6 +161,10 @@ pub async fn deciding(plan: &Plan) -> Result<(f64, f64)> {
 
 pub async fn blocked_key(plan: &Plan) -> Result<(f64, f64)> {
     against_plain_drain(plan, Condition::BlockedKey).await
+}
+
+pub async fn fair(plan: &Plan) -> Result<(f64, f64)> {
+    against_plain_drain(plan, Condition::Fair).await
 }
 
 async fn against_plain_drain(

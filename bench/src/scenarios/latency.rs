@@ -5,27 +5,32 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use onceward::{Message, Store};
 use onceward_bench::environment::{Environment, Schema};
 use onceward_bench::measure::alternate;
+use onceward_postgres::Postgres;
 
 use super::drain::with_worker;
 use crate::baselines::graphile;
 use crate::plan::Plan;
 use crate::progress::{Progress, median_latency};
-use crate::service::message;
+use crate::service::{QUEUE, message};
 
-async fn ours(environment: &Environment) -> Result<f64> {
+/// Commits `message` in a transaction of the caller's, and returns when the commit began.
+pub async fn commit(producer: &Store<Postgres>, message: Message) -> Result<Instant> {
+    let mut transaction = producer.backend().pool().begin().await?;
+    producer.on(&mut transaction).enqueue([message]).await?;
+    let committing = Instant::now();
+    transaction.commit().await?;
+    producer.wake();
+    Ok(committing)
+}
+
+pub async fn ours(environment: &Environment) -> Result<f64> {
     let (schema, progress) = (environment.create_schema("ours").await?, Arc::<Progress>::default());
     let producer = Schema { pool: environment.pool().await?, ..schema.clone() }.store().await?;
-    let send = async || {
-        let mut transaction = producer.backend().pool().begin().await?;
-        producer.on(&mut transaction).enqueue([message()?]).await?;
-        let committing = Instant::now();
-        transaction.commit().await?;
-        producer.wake();
-        Ok(committing)
-    };
-    let median = with_worker(&schema.store().await?, &progress, async |_| {
+    let send = async || commit(&producer, message()?).await;
+    let median = with_worker(&schema.store().await?, QUEUE.into(), &progress, async |_| {
         median_latency(environment, &progress, send).await
     })
     .await?;

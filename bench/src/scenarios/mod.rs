@@ -1,6 +1,7 @@
 //! The measurements. Each scenario returns Onceward's figure and then its baseline's.
 
 pub mod drain;
+pub mod flow;
 pub mod latency;
 pub mod lease_designs;
 pub mod requests;

@@ -83,7 +83,7 @@ async fn measure(environment: &Environment, work: Work) -> Result<f64> {
         Work::Drain => {
             let count = drain::backlog(environment) / 2;
             drain::fill(&store, count, |_| service::message()).await?;
-            (drain::drain_rate(&store, count).await?, 0)
+            (drain::drain_rate(&store, service::QUEUE.into(), count).await?, 0)
         }
     };
     let stored: u64 =

@@ -9,6 +9,7 @@ mod input;
 mod inspect;
 mod modify;
 mod payments;
+mod queues;
 mod run;
 mod seed;
 
@@ -54,6 +55,7 @@ fn main() -> ExitCode {
         input::json_saved_on_windows_is_stored_as_utf8,
         input::a_line_end_from_windows_is_passed_over,
         input::an_id_with_grouped_digits_is_not_taken_for_two,
+        queues::a_slip_pauses_and_limits_nothing,
     );
     #[cfg(unix)]
     connections::add_cases(&mut suite);
@@ -79,6 +81,9 @@ fn on_every_database<S: TestContext>(suite: &mut Suite) {
         modify::a_standalone_holders_provider_key_is_printed,
         modify::redaction_and_purge_take_only_what_is_finished,
         input::a_mistyped_name_is_answered_with_near_ones,
+        queues::a_pause_is_shown_and_obeyed_until_it_is_resumed,
+        queues::limits_are_set_apart_and_cleared,
+        queues::bulk_commands_choose_by_tenant,
     );
     fixture::add_cases::<S>(suite);
 }

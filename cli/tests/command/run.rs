@@ -62,6 +62,7 @@ pub(crate) async fn read_only_commands(context: &impl TestContext) -> Result<Vec
     let mut lines = Vec::from(
         [
             "status",
+            "queues list",
             "blocked",
             "doctor",
             "dead list",

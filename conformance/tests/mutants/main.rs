@@ -1,5 +1,6 @@
 //! Shows that the suite can fail: each broken backend is rejected, and for the right reason.
 
+mod flow;
 mod operations;
 mod ordering;
 mod outbox;
@@ -19,7 +20,7 @@ use onceward_conformance::mutation::{self, Decorator};
 use onceward_conformance::{Ignored, Suite};
 
 use self::Database::{Postgres, Sqlite};
-use self::{operations::*, ordering::*, outbox::*, payments::*, transactions::*};
+use self::{flow::*, operations::*, ordering::*, outbox::*, payments::*, transactions::*};
 
 const SEARCH: &str = "race::schedules_agree_with_the_model";
 const PAYMENTS: &str = "race::payment_schedules_agree_with_the_model";
@@ -105,6 +106,15 @@ expectations! {
     PredecessorReadDirty, Postgres, "ordering_races::an_uncommitted_removal_holds_back_a_new_message" => &["what overtook a head under Remove"];
     PredecessorSkippedIfLocked, Postgres, "ordering_races::a_locked_head_holds_back_a_new_message" => &["what overtook a head under Hold"];
     RemovalLocksTheHead, Postgres, "ordering_races::resolving_behind_an_open_settlement_does_not_deadlock" => &["deadlock detected"];
+    SharesIgnored, Sqlite, "pauses::a_paused_tenants_backlog_delays_nobody_else" => &["what ran beside the pause"];
+    CaseFoldedTenants, Sqlite, "pauses::a_paused_tenants_backlog_delays_nobody_else" => &["what ran beside the pause"];
+    SurveySeesOnlyTheOldest, Sqlite, "pauses::a_paused_tenants_backlog_delays_nobody_else" => &["what ran beside the pause"];
+    SurveyNeedsATenant, Sqlite, SEARCH => &["is due, but was not leased"];
+    EndlessPauseLost, Sqlite, "pauses::a_pause_holds_a_queue_that_has_no_messages_yet" => &["the overview"];
+    ChargeIgnored, Sqlite, "charges::a_charge_spends_what_the_lease_took" => &["the version"];
+    RateNotSpent, Sqlite, "charges::a_charge_spends_what_the_lease_took" => &["what was spent"];
+    VersionUnchecked, Sqlite, "charges::of_leases_on_one_version_only_one_takes_anything" => &["outdated"];
+    NothingCountsAsRunning, Postgres, "charges::a_message_counts_as_running_while_its_lease_is_live" => &["the messages running"];
 }
 
 /// The checks in which a removal meets other work on its ordering key. None may reject a backend that

@@ -46,9 +46,9 @@ pub enum Scan {
     /// Counts, by tenant, the first `limit` messages that a lease without shares could take.
     #[default]
     Oldest,
-    /// Goes through the first `limit` tenants whose names' bytes sort above these (all, for `None`)
-    /// and which have a message that is due or scheduled. Each costs one probe of an index, however
-    /// many messages it has.
+    /// Goes through the tenants that have a due or scheduled message, in any fixed order of names, and
+    /// gives the first `limit` that follow this name, or of all. Each costs one probe of an index,
+    /// however many messages it has.
     TenantsAfter(Option<String>),
 }
 
@@ -68,7 +68,7 @@ pub struct SurveyRequest {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Survey {
-    /// The tenants, in any order.
+    /// The tenants; after [`Scan::TenantsAfter`], in its order.
     pub lanes: Vec<Lane>,
     /// Whether asking again at once may find more, as for [`Leased::more`](super::Leased::more).
     pub more: bool,

@@ -1,5 +1,6 @@
 //! Finds the tenants whose turn comes next, at a bounded cost for each lease.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::contract::{Backend, Lane, Scan, Survey, SurveyRequest};
@@ -52,22 +53,46 @@ impl Place {
             let limit = room.clamp(USUAL_LANES, BATCH);
             let oldest = survey(Scan::Oldest, limit).await?;
             if oldest.lanes.iter().map(|lane| lane.due).sum::<usize>() < limit {
-                return Ok(Page::new(oldest, self.after.as_ref(), true));
+                return Ok(self.page_of(oldest, true, false));
             }
         }
         let limit = (2 * room).clamp(FEWEST_LANES, USUAL_LANES).max(self.wider);
         let from = self.after.clone().filter(|_| !self.few);
         let mut found = survey(Scan::TenantsAfter(from.clone()), limit).await?;
         let mut complete = found.lanes.len() < limit;
-        if let Some(from) = from.as_ref().filter(|_| complete) {
+        let wraps = complete && from.is_some();
+        if wraps {
             let first = survey(Scan::TenantsAfter(None), limit).await?;
+            let ends_early = first.lanes.len() < limit;
+            let tail = found.lanes.first().map(|lane| lane.tenant.clone());
             let before = found.lanes.len();
-            found.lanes.extend(first.lanes.into_iter().filter(|lane| lane.tenant <= *from));
-            complete = found.lanes.len() - before < limit;
+            found.lanes.extend(
+                first.lanes.into_iter().take_while(|lane| Some(&lane.tenant) != tail.as_ref()),
+            );
+            complete = ends_early || found.lanes.len() - before < limit;
             found.more |= first.more;
         }
         found.lanes.iter_mut().filter(|lane| lane.due > 0).for_each(|lane| lane.due = usize::MAX);
-        Ok(Page::new(found, if complete { self.after.as_ref() } else { from.as_ref() }, complete))
+        Ok(self.page_of(found, complete, wraps))
+    }
+
+    /// Part of the tenants stays in the backend's order, which is the one that can be resumed.
+    fn page_of(
+        &self,
+        Survey { mut lanes, more, next_due }: Survey,
+        complete: bool,
+        wraps: bool,
+    ) -> Page {
+        // Tenants come and go between two surveys, so one may have been met twice.
+        let mut seen = HashSet::new();
+        lanes.retain(|lane| seen.insert(lane.tenant.clone()));
+        if complete {
+            let has_had_turn = |lane: &Lane| Some(&lane.tenant) <= self.after.as_ref();
+            lanes.sort_unstable_by(|a, b| {
+                (has_had_turn(a), &a.tenant).cmp(&(has_had_turn(b), &b.tenant))
+            });
+        }
+        Page { lanes, complete, wraps, more, next_due }
     }
 
     /// Notes whether the lease that `page` served was filled.
@@ -77,21 +102,5 @@ impl Place {
             true => self.wider / 2,
             false => (2 * page.lanes.len()).min(BATCH),
         };
-    }
-}
-
-impl Page {
-    fn new(
-        Survey { mut lanes, more, next_due }: Survey,
-        after: Option<&String>,
-        complete: bool,
-    ) -> Self {
-        let has_had_turn = |lane: &Lane| Some(&lane.tenant) <= after;
-        lanes.sort_unstable_by(|a, b| {
-            (has_had_turn(a), &a.tenant).cmp(&(has_had_turn(b), &b.tenant))
-        });
-        // A scan that is no snapshot may meet a tenant twice.
-        lanes.dedup_by(|a, b| a.tenant == b.tenant);
-        Self { wraps: lanes.last().is_some_and(has_had_turn), lanes, complete, more, next_due }
     }
 }

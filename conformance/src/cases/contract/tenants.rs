@@ -18,12 +18,20 @@ cases![
     a_batch_of_ordered_messages_does_not_hide_the_next_tenant,
 ];
 
-/// The lanes, sorted by tenant.
-async fn survey(context: &TestContext, scan: Scan, limit: usize) -> Result<Vec<(String, usize)>> {
+async fn survey_in_order(
+    context: &TestContext,
+    scan: Scan,
+    limit: usize,
+) -> Result<Vec<(String, usize)>> {
     let mut request = SurveyRequest::default();
     (request.queue, request.scan, request.limit) = (QUEUE.to_owned(), scan, limit);
     let lanes = context.backend.survey(&request).await?.lanes;
-    let mut lanes: Vec<_> = lanes.into_iter().map(|lane| (lane.tenant, lane.due)).collect();
+    Ok(lanes.into_iter().map(|lane| (lane.tenant, lane.due)).collect())
+}
+
+/// The lanes, sorted by tenant.
+async fn survey(context: &TestContext, scan: Scan, limit: usize) -> Result<Vec<(String, usize)>> {
+    let mut lanes = survey_in_order(context, scan, limit).await?;
     lanes.sort();
     Ok(lanes)
 }
@@ -89,16 +97,15 @@ async fn a_survey_pages_through_tenants_and_says_which_are_due(context: TestCont
         .await?;
 
     expect!("the 3 oldest", survey(&context, Scan::Oldest, 3).await?, lanes(&[("b", 3)]));
-    let after = |name: &str| Scan::TenantsAfter(Some(name.to_owned()));
-    let first = survey(&context, Scan::TenantsAfter(None), 2).await?;
-    expect!("the first page", first, lanes(&[("", 1), ("a", 1)]));
-    expect!("the page after none", survey(&context, after(""), 1).await?, lanes(&[("a", 1)]));
-    expect!(
-        "the next page",
-        survey(&context, after("a"), 2).await?,
-        lanes(&[("a b", 0), ("b", 1)])
-    );
-    expect!("the last page", survey(&context, after("b"), 2).await?, lanes(&[("é", 1)]));
+    let (mut found, mut after) = (Vec::new(), None);
+    for size in [1, 2, 2, 0] {
+        let page = survey_in_order(&context, Scan::TenantsAfter(after), size.max(1)).await?;
+        expect!("the size of a page", page.len(), size);
+        after = page.last().map(|(tenant, _)| tenant.clone());
+        found.extend(page);
+    }
+    found.sort();
+    expect!("the pages", found, lanes(&[("", 1), ("a", 1), ("a b", 0), ("b", 1), ("é", 1)]));
 
     context.lease_due().await?;
     expect!("the oldest once all are leased", survey(&context, Scan::Oldest, 9).await?, []);

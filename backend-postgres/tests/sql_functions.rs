@@ -211,6 +211,25 @@ async fn bad_input_is_refused_by_name(context: &TestContext) -> Result<()> {
     Ok(())
 }
 
+async fn the_migration_keeps_enqueues_grants_and_callers(context: &TestContext) -> Result<()> {
+    let (client, admin, schema) = (context.client().await?, context.store.admin(), &context.schema);
+    let (whole, later) = (admin.migration_script(), admin.migration_script_from(1)?);
+    let first = whole.strip_suffix(&later).context("the scripts differ")?;
+    let script = format!(
+        "DROP SCHEMA {schema} CASCADE; {first}
+         REVOKE ALL ON FUNCTION enqueue FROM PUBLIC; GRANT EXECUTE ON FUNCTION enqueue TO pg_monitor;
+         CREATE VIEW bound AS SELECT enqueue('é', 'bound'); {later}
+         TABLE bound; SELECT enqueue('é', 'by position', 'id'); SELECT enqueue('é', 'named', tenant => 't')"
+    );
+    client.batch_execute(&script).await?;
+    let may = "SELECT has_function_privilege($1::text, 'enqueue'::regproc, 'EXECUTE')";
+    for (role, expected) in [("pg_monitor", true), ("pg_signal_backend", false)] {
+        ensure!(client.query_one(may, &[&role]).await?.get::<_, bool>(0) == expected, "{role}");
+    }
+    ensure!(context.deliver().await? == ["bound", "by position", "named"]);
+    Ok(())
+}
+
 fn main() -> ExitCode {
     let mut suite = Suite::new();
     macro_rules! cases {
@@ -225,6 +244,7 @@ fn main() -> ExitCode {
         a_trigger_can_enqueue,
         sql_and_rust_share_an_ordering_key,
         sql_and_rust_share_receipts,
+        the_migration_keeps_enqueues_grants_and_callers,
         bad_input_is_refused_by_name
     );
     suite.run()

@@ -30,6 +30,7 @@ fn main() -> anyhow::Result<ExitCode> {
         file::what_is_not_set_up_says_so,
         processes::processes_that_start_together_run_each_key_once,
         telemetry::default_logs_name_the_class_tenant_and_key,
+        telemetry::pauses_show_in_the_gauges_until_they_end,
         telemetry::every_metric_is_described_and_no_name_need_clash,
         telemetry::a_resolve_that_beats_the_worker_is_no_lost_lease,
         transactions::a_plain_begin_that_cannot_write_is_a_conflict,

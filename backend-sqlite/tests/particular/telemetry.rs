@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use metrics_exporter_prometheus::PrometheusBuilder;
+use onceward::admin::Pause;
 use onceward::{
     Consumer, Delivery, DeliveryError, Failure, Handler, Inbox, Incoming, Message, Queue, Response,
     RetryPolicy, Store, Subject, Worker,
@@ -66,6 +67,27 @@ pub(crate) async fn default_logs_name_the_class_tenant_and_key() -> Result<()> {
     };
     ensure!((named("an attempt failed"), named("a message died")) == (3, 1), "{log}");
     ensure!(!log.contains("card 4242"), "{log}");
+    Ok(())
+}
+
+pub(crate) async fn pauses_show_in_the_gauges_until_they_end() -> Result<()> {
+    let (_, page) = observe(async |store| {
+        let admin = store.admin();
+        admin.pause("stays", Pause::default().tenant(&"acme".parse()?)).await?;
+        for queue in ["stays", "ends"] {
+            admin.pause(queue, Pause::default()).await?;
+        }
+        admin.record_gauges().await?;
+        admin.resume("ends", None).await?;
+        Ok(admin.record_gauges().await?)
+    })?;
+    for line in [
+        r#"paused{queue="stays"} 1"#,
+        r#"paused_tenants{queue="stays"} 1"#,
+        r#"paused{queue="ends"} 0"#,
+    ] {
+        ensure!(page.contains(&format!("onceward_{line}")), "{page}");
+    }
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use onceward::admin::{Disposal, MessageFilter, MessageState};
+use onceward::admin::{Disposal, MessageFilter, MessageState, Pause};
 use onceward::{
     Backend, Begin, Delivery, DeliveryError, Duplicate, Error, Fingerprint, Incoming, Message,
     Outcome, Received, Replay, Request, Response, Status, Store, Worker,
@@ -99,7 +99,18 @@ async fn check<B: Backend>(store: &Store<B>) -> Result<()> {
     operations_replay(store).await?;
     receipts_are_duplicates(store).await?;
     messages_read_back(store).await?;
+    messages_have_their_operations_tenant(store).await?;
     the_work_goes_on(store).await
+}
+
+async fn messages_have_their_operations_tenant<B: Backend>(store: &Store<B>) -> Result<()> {
+    let (admin, tenant) = (store.admin(), seed::request("processing")?.tenant().clone());
+    admin.pause("deciding", Pause::default().tenant(&tenant)).await?;
+    let worker = Worker::builder(store.clone()).handle("deciding", async |_: Delivery| Ok(()));
+    assert_eq!(worker.build()?.run_due().await?, 0);
+    admin.resume("deciding", Some(&tenant)).await?;
+    // From here on the message can be leased only by its tenant.
+    Ok(admin.pause("deciding", Pause::default().tenant(&"another".parse()?)).await?)
 }
 
 async fn replay<B: Backend>(store: &Store<B>, key: &str) -> Result<Replay> {

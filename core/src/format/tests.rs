@@ -74,6 +74,11 @@ fn provider_keys_are_pinned() {
         KeyParent::of_message("onceward", &parent).provider_key(Role::Enqueued("emails", 0)),
         "7d9fa778-07e0-877b-ab15-c4922e6825f1"
     );
+    let with_tenant = Envelope { own_tenant: Some("acme".into()), ..parent.clone() };
+    assert_eq!(
+        KeyParent::of_message("onceward", &with_tenant).provider_key(Role::Enqueued("emails", 0)),
+        "dc8b22cc-9550-8bdd-8c66-d8cf19aca271"
+    );
     parent.operation = Some(name(Space::Tenant));
     let notice = |redrives| {
         KeyParent::of_message("onceward", &parent)

@@ -23,15 +23,15 @@ pub(crate) struct Candidate {
 /// Hands out `room` a message at a time, each to the candidate that then has the fewest, and of
 /// those to the first. Failing candidates get no more than `failing_room` together.
 ///
-/// It returns the shares in the order in which they began, each with its candidate's position.
+/// It returns the shares in the order in which they began.
 pub(crate) fn divide(
     candidates: &[Candidate],
     mut room: usize,
     mut failing_room: usize,
-) -> Vec<(usize, Share)> {
+) -> Vec<Share> {
     let first = |(position, it): (usize, &Candidate)| Reverse((it.held, position, None::<usize>));
     let mut fewest: BinaryHeap<_> = candidates.iter().enumerate().map(first).collect();
-    let mut shares: Vec<(usize, Share)> = Vec::new();
+    let mut shares: Vec<Share> = Vec::new();
     while room > 0
         && let Some(Reverse((count, position, share))) = fewest.pop()
     {
@@ -40,10 +40,10 @@ pub(crate) fn divide(
             continue;
         }
         let share = share.unwrap_or_else(|| {
-            shares.push((position, Share { tenant: tenant.clone(), limit: 0 }));
+            shares.push(Share { tenant: tenant.clone(), limit: 0 });
             shares.len() - 1
         });
-        shares[share].1.limit += 1;
+        shares[share].limit += 1;
         (room, failing_room) = (room - 1, failing_room - usize::from(*failing));
         fewest.push(Reverse((count + 1, position, Some(share))));
     }
@@ -118,10 +118,15 @@ mod tests {
 
     /// Each candidate is what it holds, the most that it may get, and whether it is failing.
     fn divided(candidates: &[(usize, usize, bool)], room: usize) -> Vec<(usize, usize)> {
-        let candidate =
-            |&(held, most, failing)| Candidate { held, most, failing, ..Default::default() };
-        let shares = divide(&Vec::from_iter(candidates.iter().map(candidate)), room, 2);
-        shares.into_iter().map(|(position, share)| (position, share.limit)).collect()
+        let candidate = |(n, &(held, most, failing)): (usize, _)| Candidate {
+            tenant: n.to_string(),
+            held,
+            most,
+            failing,
+            ..Candidate::default()
+        };
+        let shares = divide(&Vec::from_iter(candidates.iter().enumerate().map(candidate)), room, 2);
+        shares.into_iter().map(|share| (share.tenant.parse().unwrap(), share.limit)).collect()
     }
 
     #[test]

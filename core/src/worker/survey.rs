@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::contract::{Backend, Lane, Scan, Survey, SurveyRequest};
 use crate::model::Result;
 use crate::model::limits::BATCH;
@@ -10,6 +12,8 @@ use crate::model::limits::BATCH;
 /// A large lease is shared between about this many tenants, so that each probe serves several messages.
 const USUAL_LANES: usize = 128;
 const FEWEST_LANES: usize = 16;
+/// A page that was read ahead is used only this soon afterwards.
+const FRESH_FOR: Duration = Duration::from_millis(100);
 
 /// Where a worker stands in its round of the tenants.
 #[derive(Clone, Debug, Default)]
@@ -22,10 +26,12 @@ pub(super) struct Place {
     few: bool,
     /// How many tenants to look at, if that is more than usual.
     wider: usize,
+    /// The next page, if it was read during the last lease, and when.
+    ahead: Option<(Page, Instant)>,
 }
 
 /// Some of the tenants, in the order of their turns.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Page {
     /// A count that is not known is `usize::MAX`.
     pub(super) lanes: Vec<Lane>,
@@ -39,12 +45,44 @@ pub(super) struct Page {
 
 impl Place {
     /// Looks for tenants to share a lease of `room` messages.
-    pub(super) async fn page(
-        &self,
+    pub(super) async fn next_page(
+        &mut self,
         backend: &impl Backend,
         queue: &str,
         room: usize,
     ) -> Result<Page> {
+        match self.ahead.take().filter(|(_, read_at)| read_at.elapsed() < FRESH_FOR) {
+            Some((page, _)) => Ok(page),
+            None => self.page(backend, queue, room).await,
+        }
+    }
+
+    /// Reads a page early, which hides its cost behind a large lease. A complete page is of no use,
+    /// since a worker may sleep on its word.
+    pub(super) async fn look_ahead(
+        &self,
+        backend: &impl Backend,
+        queue: &str,
+        room: usize,
+    ) -> Option<(Page, Instant)> {
+        if room < USUAL_LANES {
+            return None;
+        }
+        let page = self.page(backend, queue, room).await.ok();
+        page.filter(|page| !page.complete).map(|page| (page, Instant::now()))
+    }
+
+    /// The place once every tenant of a partial `page` has had its turn.
+    pub(super) fn past(&self, page: &Page) -> Self {
+        let after = page.lanes.last().map(|lane| lane.tenant.clone());
+        Self { after, backlog: true, few: false, wider: self.wider, ahead: None }
+    }
+
+    pub(super) fn with_page(self, ahead: Option<(Page, Instant)>) -> Self {
+        Self { ahead, ..self }
+    }
+
+    async fn page(&self, backend: &impl Backend, queue: &str, room: usize) -> Result<Page> {
         let survey = async |scan, limit| {
             backend.survey(&SurveyRequest { queue: queue.to_owned(), scan, limit }).await
         };

@@ -13,7 +13,7 @@ use super::prefetcher::Room;
 use super::queue_worker::QueueWorker;
 use super::survey::{Page, Place};
 use super::waiting::Waiting;
-use crate::contract::{Backend, Cursor, LeaseRequest, Leased, Usage};
+use crate::contract::{Backend, Cursor, LeaseRequest, Leased, Share, Usage};
 use crate::model::Result;
 use crate::model::limits::CALL_TIMEOUT;
 use crate::rules::shares::{Budget, Candidate, Left, divide};
@@ -38,6 +38,30 @@ struct Search {
     next_turn: Option<Instant>,
     /// Whether one of them must wait for a settlement.
     held_back: bool,
+}
+
+impl Search {
+    /// Notes what each candidate that has more due than its share is waiting for.
+    fn note_waits(
+        &mut self,
+        candidates: &[Candidate],
+        shares: &[Share],
+        budget: &Budget<'_>,
+        had_room: bool,
+    ) {
+        let shares: HashMap<_, _> = shares.iter().map(|it| (&it.tenant, it.limit)).collect();
+        for candidate in candidates {
+            let share = shares.get(&candidate.tenant).copied().unwrap_or(0);
+            let left = budget.of_lane(&candidate.tenant);
+            match left.next_in.filter(|_| share >= left.messages) {
+                _ if share >= candidate.due => {}
+                Some(wait) => {
+                    self.next_turn = earliest([self.next_turn, Some(Instant::now() + wait)])
+                }
+                None => self.held_back |= had_room,
+            }
+        }
+    }
 }
 
 impl<B: Backend> Turns<B> {
@@ -87,60 +111,55 @@ impl<B: Backend> Turns<B> {
     }
 
     async fn by_tenant(&self, in_force: &InForce, room: Room) -> Result<Taken> {
-        let worker = &*self.worker;
-        let (mut place, mut search) = self.round.lock().clone();
-        let page = place.page(worker.store.backend(), &worker.queue.name, room.messages).await?;
+        let (worker, (mut place, mut search)) = (&*self.worker, self.round.lock().clone());
+        let (backend, queue) = (worker.store.backend(), &worker.queue.name);
+        let page = place.next_page(backend, queue, room.messages).await?;
         let mut candidates = candidates(&page, in_force, &search);
         let usage = self.usage(in_force, &candidates).await?;
         let budget = Budget::new(&in_force.limits, &usage);
         let failing_room = self.bound(&mut candidates, &budget, room);
         let left = if candidates.is_empty() { Left::UNLIMITED } else { budget.of_queue() };
         let wanted = room.messages.min(left.messages);
-        let (positions, shares): (Vec<_>, Vec<_>) =
-            divide(&candidates, wanted, failing_room).into_iter().unzip();
-        let (limit, charge) =
-            (shares.iter().map(|share| share.limit).sum(), budget.charge(&shares));
-        let request =
-            LeaseRequest { limit, charge, shares: shares.clone(), ..worker.request(room) };
-        let (messages, leased) = worker.lease(request).await?;
+        let shares = divide(&candidates, wanted, failing_room);
+        let limit = shares.iter().map(|share| share.limit).sum();
 
-        // The next turn goes to the tenant after the last one served, unless all here had their chance.
+        let all_had_turn = !page.complete && (limit < wanted || shares.len() == candidates.len());
+        let (charge, rest) = (budget.charge(&shares), worker.request(room));
+        let lease = worker.lease(LeaseRequest { limit, charge, shares: shares.clone(), ..rest });
+        let look_ahead = all_had_turn && limit == room.messages && !room.newcomers;
+        let (taken, ahead) = tokio::join!(lease, async {
+            let next = look_ahead.then(|| place.past(&page))?;
+            next.look_ahead(backend, queue, room.messages).await
+        });
+        let (messages, leased) = taken?;
+
         let served: HashSet<_> = messages.iter().map(|it| it.row.envelope.lane()).collect();
-        let granted =
-            || positions.iter().filter_map(|position| Some((position, candidates.get(*position)?)));
-        let last_served =
-            granted().filter(|(_, it)| served.contains(&*it.tenant)).max_by_key(|it| it.0);
-        place.after = match limit == wanted || leased.more || page.complete {
-            true => last_served.map(|(_, it)| it.tenant.clone()).or(place.after),
-            false => page.lanes.last().map(|lane| lane.tenant.clone()),
-        };
-        place.learn(&page, messages.len() == room.messages || room.newcomers);
-
+        if all_had_turn && !leased.more {
+            place = place.past(&page).with_page(ahead);
+        } else if let Some(last) = candidates.iter().rfind(|it| served.contains(&*it.tenant)) {
+            place.after = Some(last.tenant.clone());
+        }
+        place.learn(&page, messages.len() == wanted || room.newcomers);
         if !messages.is_empty() {
             search = Search::default();
         } else if !leased.more {
             search.passed.extend(shares.iter().map(|share| share.tenant.clone()));
         }
         search.wraps += usize::from(page.wraps);
-        let grants: HashMap<_, _> = shares.iter().map(|it| (&it.tenant, it.limit)).collect();
-        for candidate in &candidates {
-            let got = grants.get(&candidate.tenant).copied().unwrap_or(0);
-            let left = budget.of_lane(&candidate.tenant);
-            let next_in = left.next_in.filter(|_| got >= left.messages);
-            search.next_turn = earliest([search.next_turn, next_in.map(|it| Instant::now() + it)]);
-            search.held_back |= next_in.is_none() && limit < wanted && got < candidate.due;
-        }
-        let used_up = messages.len() >= left.messages;
+        search.note_waits(&candidates, &shares, &budget, limit < wanted);
+
         // Only a second wrap shows that the search has been all the way round.
         let unfinished = !page.complete && search.wraps < 2;
-        let again = leased.more || messages.len() < limit || unfinished;
-        let more = page.more || (again && !used_up && !room.newcomers);
+        let used_up = messages.len() >= left.messages;
+        let again = (leased.more || messages.len() < limit || unfinished) && !used_up;
+        let more = page.more || (again && !room.newcomers);
         let next_turn = search.next_turn.map(|it| it.saturating_duration_since(Instant::now()));
-        let next_due = if used_up { left.next_in } else { earliest([page.next_due, next_turn]) };
-        let held_back = if used_up { left.next_in.is_none() } else { search.held_back };
-        worker
-            .held_back
-            .store(held_back && !room.newcomers && messages.len() < room.messages, SeqCst);
+        let (next_due, held_back) = match used_up {
+            true => (left.next_in, left.next_in.is_none()),
+            false => (earliest([page.next_due, next_turn]), search.held_back),
+        };
+        let has_room = !room.newcomers && messages.len() < room.messages;
+        worker.held_back.store(held_back && has_room, SeqCst);
         *self.round.lock() = (place, if more { search } else { Search::default() });
         Ok((messages, Leased { more, next_due, ..Leased::default() }))
     }

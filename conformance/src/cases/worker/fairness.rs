@@ -10,6 +10,7 @@ use crate::fixture::context::TestContext;
 cases![
     tenants_take_turns_and_each_keeps_its_order,
     every_tenant_has_a_turn_before_any_has_a_second,
+    a_backlog_of_many_tenants_drains_without_a_poll,
     a_tenant_that_hangs_leaves_a_slot_for_the_next,
     failing_tenants_leave_half_of_the_slots,
 ];
@@ -64,6 +65,21 @@ async fn every_tenant_has_a_turn_before_any_has_a_second(context: TestContext) -
         journal.ids()[..8].join(" "),
         "t00_0 t20_0 t40_0 t60_0 t00_1 t20_1 t40_1 t60_1"
     );
+    Ok(())
+}
+
+async fn a_backlog_of_many_tenants_drains_without_a_poll(context: TestContext) -> Result<()> {
+    context.needs_revision(2)?;
+    context
+        .put(&Vec::from_iter((0..300).flat_map(|n| batch_of(&format!("{n}_"), 1 + n % 3))))
+        .await?;
+    let journal = Journal::default();
+    let builder = worker(&context.store).poll_interval(HOUR);
+    let _running = RunningWorker::start(
+        builder.handle(queue(1).fair().prefetch(130), journal.recording(|_| Ok(()))),
+    )?;
+    context.until_drained().await?;
+    expect!("the number of deliveries", journal.len(), 600);
     Ok(())
 }
 

@@ -174,3 +174,39 @@ async fn filled(
     schema.run("VACUUM ANALYZE {schema}.operations").await?;
     Ok((schema, postgres_service))
 }
+
+/// The cost of flow control to those who do not use it: `call` as it is, and with the index of tenants
+/// dropped. The difference is small, so the two sides take many short turns on one pair of schemas.
+async fn unused_flow<F: Future<Output = Result<()>> + Send>(
+    Plan { environment, rounds, .. }: &Plan,
+    callers: usize,
+    call: impl Fn(PostgresService) -> F + Copy + Send + 'static,
+) -> Result<(f64, f64)> {
+    const TURNS: usize = 6;
+    let (with, without) =
+        (environment.create_schema("ours").await?, environment.create_schema("bare").await?);
+    let services = [PostgresService::new(&with).await?, PostgresService::new(&without).await?];
+    without.run("DROP INDEX {schema}.messages_by_tenant").await?;
+    let turn = async |service: &PostgresService| {
+        let service = service.clone();
+        Ok(load(callers, Duration::from_millis(500), move || call(service.clone()))
+            .await?
+            .per_second)
+    };
+    let figures = alternate(
+        rounds * TURNS,
+        async || turn(&services[0]).await,
+        async || turn(&services[1]).await,
+    )
+    .await?;
+    with.clear().await?;
+    without.clear().await.map(|()| figures)
+}
+
+pub async fn unused_flow_request(plan: &Plan) -> Result<(f64, f64)> {
+    unused_flow(plan, CALLERS, |service| service.request(Key::random())).await
+}
+
+pub async fn unused_flow_accept(plan: &Plan) -> Result<(f64, f64)> {
+    unused_flow(plan, ACCEPT_CALLERS, |service| service::accept(service.store)).await
+}

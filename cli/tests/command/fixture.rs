@@ -252,6 +252,7 @@ async fn the_work_goes_on<B: Backend>(store: &Store<B>) -> Result<()> {
         let receipt = seed::inbox(store)?.receipt(name).await?.context("no receipt")?;
         assert!(matches!(receipt.status, Status::Completed(_)));
     }
+    admin.resume("deciding", Some(&"another".parse()?)).await?;
     let left: Vec<_> = admin.overview().await?.queues.into_iter().map(|queue| queue.name).collect();
     assert_eq!(left, ["forgotten", "leased", "retrying", "scheduled"]);
     assert_eq!(admin.purge().await?, 1);

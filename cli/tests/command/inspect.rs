@@ -20,7 +20,7 @@ pub(crate) async fn status_counts_every_state(context: &impl TestContext) -> Res
         |name: &str| queues.iter().find(|queue| queue["name"] == name).cloned().unwrap_or_default();
     let ordered = json!({
         "name": "ordered", "due": 0, "scheduled": 0, "leased": 0, "blocked": 2, "dead": 1,
-        "oldest_due_seconds": null,
+        "oldest_due_seconds": null, "paused": false, "fair": false, "pauses": [], "limits": [],
     });
     assert_eq!(queue("ordered"), ordered);
     for state in ["due", "scheduled", "leased"] {
@@ -97,7 +97,7 @@ pub(crate) async fn show_returns_the_stored_bytes(context: &impl TestContext) ->
     let mut message = json(context, 0, &format!("messages show {id}")).await?;
     assert_eq!(message["created_at"].take(), message["visible_at"].take());
     let expected = json!({
-        "id": id, "queue": "due", "provider_key": "own-id", "state": "due", "type": "receipt.sent",
+        "id": id, "queue": "due", "tenant": null, "provider_key": "own-id", "state": "due", "type": "receipt.sent",
         "content_type": "application/octet-stream", "ordering_key": null, "subject": null,
         "decides": false, "awaits_result": false, "attempts": 0, "may_have_taken_effect": false,
         "failure": null,

@@ -236,6 +236,11 @@ impl Envelope {
         self.own_tenant.as_deref().or(operation.map(|name| name.scope.as_str()))
     }
 
+    /// Whom a log names: its tenant, or else its receipt's consumer.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.tenant().or(self.operation.as_ref().map(|name| name.scope.as_str()))
+    }
+
     /// Its tenant, or the empty name under which messages that have none take their turn.
     pub(crate) fn lane(&self) -> &str {
         self.tenant().unwrap_or_default()

@@ -14,8 +14,7 @@ use crate::format::headers;
 use crate::format::provider_key::{KeyParent, Role};
 use crate::model::report::MessageState;
 use crate::model::{
-    Delivered, DeliveryError, Failure, NewMessage, Next, OperationName, Response, Settings,
-    Timestamp, Token,
+    Delivered, DeliveryError, Failure, NewMessage, Next, Response, Settings, Timestamp, Token,
 };
 
 /// One lapse may be any crash. After two in a row the message may be the cause, and is a suspect.
@@ -85,7 +84,8 @@ pub(crate) enum Ending {
 pub(crate) struct Death {
     pub(crate) message_id: String,
     pub(crate) class: String,
-    pub(crate) operation: Option<OperationName>,
+    pub(crate) tenant: Option<String>,
+    pub(crate) key: Option<String>,
 }
 
 /// Decides what becomes of every attempt.
@@ -219,8 +219,17 @@ impl Attempt<'_> {
         decision.rewrite = self.rewrite(next_state!(Processing, Die), || answer);
         decision.messages.extend(self.notice_queue.map(|queue| self.notice(queue, &failure)));
         decision.messages.extend(compensation);
-        let (id, operation) = (self.row.envelope.id.clone(), self.row.envelope.operation.clone());
-        decision.death = Some(Box::new(Death { message_id: id, class: failure.class, operation }));
+        let message = &self.row.envelope;
+        let (tenant, key) = (
+            message.owner().map(str::to_owned),
+            message.operation.as_ref().map(|it| it.key.clone()),
+        );
+        decision.death = Some(Box::new(Death {
+            message_id: message.id.clone(),
+            class: failure.class,
+            tenant,
+            key,
+        }));
         decision
     }
 

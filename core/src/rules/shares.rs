@@ -82,7 +82,15 @@ impl<'a> Budget<'a> {
     }
 
     pub(crate) fn of_lane(&self, lane: &str) -> Left {
-        self.left(self.limits.of(lane), lane, self.running.get(lane).copied().unwrap_or(0))
+        self.left(self.limits.of(lane), lane, self.running(lane))
+    }
+
+    pub(crate) fn running(&self, lane: &str) -> usize {
+        self.running.get(lane).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn queue_concurrency(&self) -> Option<usize> {
+        self.limits.queue.concurrency.map(|concurrency| concurrency as usize)
     }
 
     /// What a lease of these shares must record, unless no limit binds it.

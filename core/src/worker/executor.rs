@@ -157,8 +157,7 @@ impl<B: Backend> Executor<B> {
                 row = message.row.row,
                 attempt = message.row.tally.attempts,
                 class = failure.class(),
-                tenant =
-                    message.row.envelope.tenant().or(operation.map(|name| name.scope.as_str())),
+                tenant = message.row.envelope.owner(),
                 key = operation.map(|name| &name.key),
                 "an attempt failed"
             );

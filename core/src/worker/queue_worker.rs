@@ -148,8 +148,8 @@ impl<B: Backend> QueueWorker<B> {
                     row = decision.disposition.row,
                     id = death.message_id,
                     class = death.class,
-                    tenant = death.operation.as_ref().map(|name| &name.scope),
-                    key = death.operation.as_ref().map(|name| &name.key),
+                    tenant = death.tenant,
+                    key = death.key,
                     "a message died"
                 );
             }

@@ -28,12 +28,13 @@ pub(super) struct Turns<B> {
     round: Mutex<(Place, Search)>,
 }
 
-/// What has been learnt since a lease last took something, or the worker last slept.
+/// What has been learnt since the tenants last had more than there was room for, or the worker last slept.
 #[derive(Clone, Debug, Default)]
 struct Search {
     /// Tenants whose due messages turned out to be locked or gone.
     passed: HashSet<String>,
     wraps: usize,
+    started: Option<Instant>,
     /// When a rate next lets one of the tenants go on.
     next_turn: Option<Instant>,
     /// Whether one of them must wait for a settlement.
@@ -140,9 +141,9 @@ impl<B: Backend> Turns<B> {
             place.after = Some(last.tenant.clone());
         }
         place.learn(&page, messages.len() == wanted || room.newcomers);
-        if !messages.is_empty() {
+        if !messages.is_empty() && limit == wanted {
             search = Search::default();
-        } else if !leased.more {
+        } else if messages.is_empty() && !leased.more {
             search.passed.extend(shares.iter().map(|share| share.tenant.clone()));
         }
         search.wraps += usize::from(page.wraps);
@@ -153,7 +154,9 @@ impl<B: Backend> Turns<B> {
         let used_up = messages.len() >= left.messages;
         let again = (leased.more || messages.len() < limit || unfinished) && !used_up;
         let more = page.more || (again && !room.newcomers);
-        let next_turn = search.next_turn.map(|it| it.saturating_duration_since(Instant::now()));
+        // With many limited tenants one is always about to go on, so a rest is as long as the search was.
+        let searched = search.started.get_or_insert_with(Instant::now).elapsed();
+        let next_turn = search.next_turn.map(|it| searched.max(it - Instant::now()));
         let (next_due, held_back) = match used_up {
             true => (left.next_in, left.next_in.is_none()),
             false => (earliest([page.next_due, next_turn]), search.held_back),
@@ -177,16 +180,26 @@ impl<B: Backend> Turns<B> {
 
     /// Works out the most that each candidate may get, and returns the room for those that are failing.
     fn bound(&self, candidates: &mut [Candidate], budget: &Budget<'_>, room: Room) -> usize {
-        let failing_room = self.waiting.describe(candidates);
+        let mut failing_room = self.waiting.describe(candidates);
         let most_held = match room {
             Room { newcomers: true, .. } => 1,
             // With no prefetch, a message that could not start would only be kept from other workers.
             Room { ahead: false, .. } => self.waiting.slots_per_lane(),
             _ => usize::MAX,
         };
-        for candidate in candidates {
+        for candidate in candidates.iter_mut() {
             let left = budget.of_lane(&candidate.tenant).messages;
             candidate.most = candidate.due.min(left).min(most_held.saturating_sub(candidate.held));
+        }
+        // The whole queue's concurrency is shared out as a worker's slots are, by what runs everywhere.
+        if let Some(concurrency) = budget.queue_concurrency() {
+            let mut shared_room = (concurrency / 2).max(1);
+            for candidate in candidates {
+                candidate.held = candidate.held.max(budget.running(&candidate.tenant));
+                shared_room =
+                    shared_room.saturating_sub(if candidate.failing { candidate.held } else { 0 });
+            }
+            failing_room = failing_room.min(shared_room);
         }
         failing_room
     }

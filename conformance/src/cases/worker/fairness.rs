@@ -1,7 +1,7 @@
 //! A fair queue takes turns between tenants.
 
 use anyhow::Result;
-use onceward::{CancellationToken, Delivery, DeliveryError, Failure, Tenant};
+use onceward::{CancellationToken, Delivery, DeliveryError, Failure, Limit, Queue, Tenant};
 
 use crate::cases::support::samples::*;
 use crate::cases::support::workers::*;
@@ -13,6 +13,7 @@ cases![
     a_backlog_of_many_tenants_drains_without_a_poll,
     a_tenant_that_hangs_leaves_a_slot_for_the_next,
     failing_tenants_leave_half_of_the_slots,
+    failing_tenants_leave_half_of_a_shared_concurrency,
 ];
 
 /// A handler that holds every message but `free`'s until `gate` opens.
@@ -104,6 +105,14 @@ async fn a_tenant_that_hangs_leaves_a_slot_for_the_next(context: TestContext) ->
 }
 
 async fn failing_tenants_leave_half_of_the_slots(context: TestContext) -> Result<()> {
+    expect_half_of_four(context, queue(9).concurrency(4)).await
+}
+
+async fn failing_tenants_leave_half_of_a_shared_concurrency(context: TestContext) -> Result<()> {
+    expect_half_of_four(context, queue(9).limit(Limit::queue().concurrency(4))).await
+}
+
+async fn expect_half_of_four(context: TestContext, queue: Queue) -> Result<()> {
     context.needs_revision(2)?;
     let (failed, hanging) = (Journal::default(), Journal::default());
     let handler = {
@@ -119,7 +128,7 @@ async fn failing_tenants_leave_half_of_the_slots(context: TestContext) -> Result
             }
         }
     };
-    let queue = queue(9).fair().concurrency(4).timeout(HOUR);
+    let queue = queue.fair().timeout(HOUR);
     let running = RunningWorker::start(worker(&context.store).handle(queue, handler))?;
     context.put(&["a", "b"].map(|tenant| of_tenant(unordered("first"), tenant))).await?;
     context

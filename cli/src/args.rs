@@ -114,11 +114,12 @@ pub(crate) enum Queues {
         /// End the pause by itself after this long, such as 10m
         #[arg(long = "for", value_name = "TIME", value_parser = parse::period)]
         period: Option<Duration>,
-        /// A note for other operators
-        #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
-        reason: String,
+        /// A note for other operators; by default, that of the pause which this replaces
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
     },
     /// End the pause of a queue, or of one tenant in it
+    #[command(alias = "unpause")]
     Resume(Target),
     /// Set or clear a limit that all workers keep to together
     #[command(group = ArgGroup::new("change").required(true).multiple(true).args(["rate", "concurrency", "clear"]))]

@@ -62,7 +62,7 @@ pub(crate) fn queue(queue: &QueueOverview) -> Value {
 pub(crate) fn pause(pause: &PauseInfo) -> Value {
     json!({
         "tenant": pause.tenant.as_ref().map(Tenant::as_str),
-        "reason": pause.reason,
+        "reason": (!pause.reason.is_empty()).then_some(&pause.reason),
         "by": if pause.by_handler { "handler" } else { "operator" },
         "since": time(pause.since),
         "until": pause.until.map(time),

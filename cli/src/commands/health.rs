@@ -48,7 +48,7 @@ pub(super) async fn status(database: &Database) -> Result<Report> {
     let [of_operations, of_receipts] = [operations, overview.receipts].map(|it| {
         format!("{} processing, {} failed, {} running", it.processing, it.failed, it.running)
     });
-    let pauses = queues::pause_table(&overview.queues);
+    let pauses = queues::pause_table(&overview.queues, queues::MAX_SHOWN);
     let text = format!("{table}{pauses}\n\nOperations: {of_operations}\nReceipts:   {of_receipts}");
     let json = json!({
         "queues": overview.queues.iter().map(to_json::queue).collect::<Value>(),

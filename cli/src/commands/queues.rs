@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use onceward::admin::{Controls, Pause, QueueOverview};
+use onceward::admin::{Controls, MessageFilter, Pause, QueueOverview};
 use onceward::{Limit, LimitScope, Tenant};
 use serde_json::{Value, json};
 
@@ -13,6 +13,8 @@ use crate::database::Database;
 use crate::report::Report;
 use crate::{console, parse, render, to_json};
 
+/// Handlers can pause thousands of tenants, which would scroll all else off the screen.
+pub(super) const MAX_SHOWN: usize = 20;
 const QUEUES: &[(&str, &str)] = &[
     ("QUEUE", "/name"),
     ("PAUSED", "/paused"),
@@ -43,15 +45,28 @@ pub(super) async fn run(database: &Database, command: Queues) -> Result<Report> 
     match command {
         Queues::List => list(database).await,
         Queues::Pause { target, period, reason } => {
-            let pause = Pause::default().reason(parse::without_line_end(&reason));
+            let pauses =
+                database.admin.controls().await?.remove(&target.queue).unwrap_or_default().pauses;
+            let earlier =
+                pauses.into_iter().find(|it| !it.by_handler && it.tenant == target.tenant);
+            let reason = reason.as_deref().map(parse::without_line_end);
+            let pause = Pause::default()
+                .reason(reason.or(earlier.as_ref().map(|it| &*it.reason)).unwrap_or_default());
             let pause = period.into_iter().fold(pause, Pause::lasting);
             let note = confirm_names(database, &target, "pause").await?;
             database
                 .admin
                 .pause(&target.queue, target.tenant.iter().fold(pause, Pause::tenant))
                 .await?;
-            let text = format!("Paused {target}. Attempts that are under way will finish.");
-            Ok(report(database, &target, text, json!({})).await?.with_note(note))
+            let replaced = earlier.as_ref().map(to_json::pause);
+            let mut text = format!("Paused {target}. Attempts that are under way will finish.");
+            if let Some(replaced) = &replaced {
+                let end = replaced["until"].as_str().unwrap_or("resumed");
+                text += &format!(" This replaces an earlier pause, which was to last until {end}.");
+            }
+            Ok(report(database, &target, text, json!({ "replaced": replaced }))
+                .await?
+                .with_note(note))
         }
         Queues::Resume(target) => {
             let resumed = database.admin.resume(&target.queue, target.tenant.as_ref()).await?;
@@ -98,22 +113,35 @@ async fn list(database: &Database) -> Result<Report> {
         queues.iter().flat_map(|it| in_queue(&it.name, &it.controls.limits, to_json::limit));
     let text = match items.is_empty() {
         true => "No queue has any messages, pauses or limits.".to_owned(),
-        false => render::table(QUEUES, &items) + &pause_table(&queues) + &section(LIMITS, limits),
+        false => {
+            render::table(QUEUES, &items)
+                + &pause_table(&queues, usize::MAX)
+                + &section(LIMITS, limits, usize::MAX)
+        }
     };
     Ok(Report::new(json!({ "queues": items }), text))
 }
 
 /// A table to append to another, or nothing if there is no pause.
-pub(super) fn pause_table(queues: &[QueueOverview]) -> String {
+pub(super) fn pause_table(queues: &[QueueOverview], most: usize) -> String {
     section(
         PAUSES,
         queues.iter().flat_map(|it| in_queue(&it.name, &it.controls.pauses, to_json::pause)),
+        most,
     )
 }
 
-fn section(columns: &[(&str, &str)], rows: impl IntoIterator<Item = Value>) -> String {
+fn section(columns: &[(&str, &str)], rows: impl IntoIterator<Item = Value>, most: usize) -> String {
     let rows = Vec::from_iter(rows);
-    if rows.is_empty() { String::new() } else { format!("\n\n{}", render::table(columns, &rows)) }
+    match rows.split_at(rows.len().min(most)) {
+        ([], _) => String::new(),
+        (shown, []) => format!("\n\n{}", render::table(columns, shown)),
+        (shown, rest) => format!(
+            "\n\n{}\nand {} more, which `queues list` shows",
+            render::table(columns, shown),
+            rest.len()
+        ),
+    }
 }
 
 fn in_queue<T>(queue: &str, items: &[T], to_json: fn(&T) -> Value) -> Vec<Value> {
@@ -135,8 +163,8 @@ async fn report(
     json["queue"] = queue.as_str().into();
     json["pauses"] = pauses.iter().map(to_json::pause).collect();
     json["limits"] = limits.iter().map(to_json::limit).collect();
-    let pauses = section(PAUSES, in_queue(queue, &pauses, to_json::pause));
-    let limits = section(LIMITS, in_queue(queue, &limits, to_json::limit));
+    let pauses = section(PAUSES, in_queue(queue, &pauses, to_json::pause), MAX_SHOWN);
+    let limits = section(LIMITS, in_queue(queue, &limits, to_json::limit), MAX_SHOWN);
     Ok(Report::new(json, render::sanitize(&text) + &pauses + &limits))
 }
 
@@ -163,8 +191,12 @@ async fn confirm_names(database: &Database, target: &Target, verb: &str) -> Resu
 
 /// Says which name was likely meant, of those that have a pause or a limit.
 async fn misspelt(database: &Database, target: &Target) -> Result<Option<String>> {
+    let of_queue = MessageFilter::default().queue(&target.queue).limit(1);
     let mut all = database.admin.controls().await?;
     let (what, given, known) = match (all.remove(&target.queue), &target.tenant) {
+        (None, _) if !database.admin.messages(&of_queue).await?.items.is_empty() => {
+            return Ok(None);
+        }
         (None, _) => ("queue", target.queue.as_str(), BTreeSet::from_iter(all.into_keys())),
         (Some(Controls { pauses, limits, .. }), Some(tenant)) => {
             let limited = limits.into_iter().filter_map(|limit| match limit.scope {

@@ -53,6 +53,11 @@ pub(crate) async fn a_pause_is_shown_and_obeyed_until_it_is_resumed(
     assert_eq!([&queues[0]["paused"], &queues[1]["paused"]], [false, true]);
     assert_eq!(fail_due(&store, down()).await?, 1);
 
+    let again = json(context, 0, "queues pause payments --tenant acme").await?;
+    assert_eq!(
+        (&again["replaced"], &again["pauses"][0]["reason"]),
+        (&paused["pauses"][0], &paused["pauses"][0]["reason"])
+    );
     assert_eq!(json(context, 0, "queues resume payments").await?["resumed"], false);
     assert_eq!(json(context, 0, "queues resume payments --tenant acme").await?["resumed"], true);
     assert_eq!(fail_due(&store, down()).await?, 1);

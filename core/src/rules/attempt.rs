@@ -272,16 +272,10 @@ impl Decision {
         self
     }
 
-    /// Whether the attempt shows that its provider is in trouble, or that it is not. A refusal for
-    /// good, such as a declined card, shows neither.
-    pub(crate) fn shows_trouble(&self) -> Option<bool> {
-        match self.ending? {
-            Ending::Delivered | Ending::Awaiting => Some(false),
-            Ending::Retried => Some(true),
-            Ending::Dead => self.disposition.tally.uncertain.then_some(true),
-            Ending::Postponed => self.disposition.failure.is_some().then_some(true),
-            Ending::Released => None,
-        }
+    /// Whether the attempt failed. `None` if no handler ran.
+    pub(crate) fn has_failed(&self) -> Option<bool> {
+        let ran = self.ending.is_some_and(|ending| ending != Ending::Released);
+        ran.then_some(self.disposition.failure.is_some())
     }
 
     /// The bytes that it holds beyond its message's own.

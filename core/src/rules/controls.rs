@@ -18,9 +18,9 @@ pub(crate) fn of_limit(author: Author, limit: &Limit) -> impl Iterator<Item = Co
     })
 }
 
-/// One queue's stored controls, and a worker's `own` in place of what other workers' code says.
+/// One queue's stored controls, and a worker's `own` where the code's are not stored yet.
 pub(crate) fn describe(rows: &[ControlRow], own: &[Control]) -> Result<Controls> {
-    let (mut controls, mut limits) = (Controls::default(), Vec::new());
+    let (mut controls, mut limits) = (Controls::default(), own.to_vec());
     for row in rows {
         match Control::decode(&row.name, &row.value)? {
             Some(Control { author, scope, setting: Setting::Pause(reason) }) => {
@@ -42,7 +42,6 @@ pub(crate) fn describe(rows: &[ControlRow], own: &[Control]) -> Result<Controls>
     controls.pauses.sort_by(|a, b| (&a.tenant, a.by_handler).cmp(&(&b.tenant, b.by_handler)));
 
     // Of two controls with the same scope and kind, the later one counts.
-    limits.extend_from_slice(own);
     limits.sort_by_key(|control| control.author);
     let mut in_force = HashMap::new();
     for control in &limits {
@@ -124,8 +123,8 @@ impl Limits {
 
 /// Whether a worker must write its own `control`, which lasts for `lifetime`, to keep it stored.
 ///
-/// Only a worker that has just started overwrites another value, so that two versions of the code do
-/// not take turns.
+/// Only a worker that has just started overwrites another value. So of two versions of the code, the
+/// one that started last counts for as long as it runs.
 pub(crate) fn needs_writing(
     control: &Control,
     stored: Option<&ControlRow>,
@@ -134,7 +133,10 @@ pub(crate) fn needs_writing(
 ) -> bool {
     stored.is_none_or(|row| {
         let left = row.expires_at.map(|end| end.since(row.read_at));
-        left.is_some_and(|left| left < lifetime / 2) || just_started && row.value != control.value()
+        match row.value == control.value() {
+            true => left.is_some_and(|left| left < lifetime / 2),
+            false => just_started,
+        }
     })
 }
 
@@ -160,7 +162,7 @@ mod tests {
         let own = Limit::each_tenant().rate(rate(3)).concurrency(3);
         let own = Vec::from_iter(of_limit(Author::Code, &own));
         let limits = Limits::new(&describe(&rows.concat(), &own).unwrap().limits);
-        assert_eq!(limits.of("a"), Bounds { rate: Some(rate(1)), concurrency: Some(3) });
+        assert_eq!(limits.of("a"), Bounds { rate: Some(rate(1)), concurrency: Some(2) });
         assert_eq!(limits.of("vip"), Bounds { rate: Some(rate(1)), concurrency: Some(9) });
         assert!(!limits.of("").is_set() && !limits.queue.is_set());
     }

@@ -20,7 +20,14 @@ impl ControlChange {
 }
 
 impl<B: Backend> Shared<B> {
-    /// Commits the changes one by one, and tells every worker to read them before its next poll.
+    /// Commits a change, and tells every worker to read it before its next poll.
+    pub(crate) async fn set_control(&self, change: &ControlChange) -> Result<()> {
+        retry_conflicts(|| self.backend.set_control(change)).await?;
+        self.notifier.wake_everywhere(Some(CONTROLS));
+        Ok(())
+    }
+
+    /// The same for an operator, one change after another.
     pub(crate) async fn change_controls(&self, changes: &[ControlChange]) -> Result<()> {
         for change in changes {
             retry_conflicts(|| self.backend.set_control(change)).await?;

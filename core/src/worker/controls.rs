@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::RwLock;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::options::Queue;
 use crate::contract::{Backend, ControlChange, ControlRow};
@@ -64,8 +63,8 @@ pub(super) struct ControlCache<B> {
     /// `None` in an application's test, which reads pauses once and keeps to no limits.
     poll: Option<Duration>,
     current: RwLock<Arc<InForce>>,
-    /// Held during a reading or a handler's pause, so that no older reading undoes that pause.
-    reading: Mutex<()>,
+    /// Keeps a reading apart from handlers' pauses, so that it does not undo one that it missed.
+    reading: tokio::sync::RwLock<()>,
 }
 
 impl<B: Backend> ControlCache<B> {
@@ -123,7 +122,10 @@ impl<B: Backend> ControlCache<B> {
                 }
             }
             last_took = started.elapsed();
-            let _ = timeout(poll, changed.notified()).await;
+            // When handlers pause thousands of tenants, most of the time must go to other work.
+            let rest = (last_took * 10).min(poll / 2).min(MAX_LATENESS);
+            sleep(rest).await;
+            let _ = timeout(poll - rest, changed.notified()).await;
         }
     }
 
@@ -147,12 +149,9 @@ impl<B: Backend> ControlCache<B> {
         let setting = Setting::Pause(failure.class().to_owned());
         let control = Control { author: Author::Code, scope, setting };
         let store = async {
-            let _reading = self.reading.lock().await;
+            let _reading = self.reading.read().await;
             hold();
-            self.store
-                .0
-                .change_controls(&[ControlChange::set(&self.queue, &control, Some(period))])
-                .await
+            self.store.0.set_control(&ControlChange::set(&self.queue, &control, Some(period))).await
         };
         let (queue, tenant, class) =
             (&self.queue, (!name.is_empty()).then_some(name), failure.class());
@@ -166,7 +165,7 @@ impl<B: Backend> ControlCache<B> {
 
     async fn read(&self) -> Result<Vec<ControlRow>> {
         // A reading that is under way may be on a silent connection, so it is not waited for long.
-        let _reading = timeout(MAX_LATENESS, self.reading.lock()).await;
+        let _reading = timeout(MAX_LATENESS, self.reading.write()).await;
         let asked = Instant::now();
         let rows = self.store.backend().controls(Some(&self.queue)).await?;
         let (controls, now) = (describe(&rows, &self.own)?, Instant::now());
@@ -196,7 +195,7 @@ impl<B: Backend> ControlCache<B> {
         for own in &self.own {
             if needs_writing(own, stored.get(&*own.name()).copied(), lifetime, just_started) {
                 let change = ControlChange::set(&self.queue, own, Some(limits::period(lifetime)));
-                self.store.backend().set_control(&change).await?;
+                self.store.0.set_control(&change).await?;
             }
         }
         Ok(())

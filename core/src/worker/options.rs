@@ -84,13 +84,15 @@ impl Queue {
     /// Takes turns between tenants, where by default the message that has been due longest goes first.
     ///
     /// No tenant gets all of a worker's slots, unless there is only one, and tenants whose attempts
-    /// are failing get half of them between them. Messages that have no tenant take turns as one.
+    /// fail slowly get half of them between them. Messages that have no tenant take turns as one.
     pub fn fair(self) -> Self {
         Self { fair: true, ..self }
     }
 
     /// Adds a limit that all processes keep to together. What an operator
     /// [sets](crate::admin::Admin::set_limit) for the same scope takes its place until it is cleared.
+    ///
+    /// If two workers' limits differ, all keep to that of the one that started last.
     pub fn limit(mut self, limit: Limit) -> Self {
         self.limits.push(limit);
         self

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::executor::Executor;
 use super::fetcher::Fetcher;
@@ -16,6 +16,8 @@ use crate::rules::attempt::{AttemptResult, Decision};
 
 /// Messages that were leased on a guess at the handler's pace go back after waiting this long.
 const MAX_WAIT_FOR_SLOT: Duration = Duration::from_secs(1);
+/// A failure that is quicker than this keeps no slot from other tenants, so it is not held against its own.
+const SLOW_FAILURE: Duration = Duration::from_secs(1);
 /// The responses and failures that may wait for the settler, before the handlers' slots wait too.
 const MAX_DECISION_BYTES: usize = 32 << 20;
 
@@ -61,8 +63,12 @@ impl<B: Backend> Pipeline<B> {
     /// Handles one message after another. A queue has as many slots as its concurrency.
     async fn run_slot(&self) {
         while let Some((message, mut slot)) = self.fetcher.turns.waiting.next().await {
+            let started = Instant::now();
             let decision = self.executor.execute(&message).await;
-            slot.failed = decision.as_ref().map_or(Some(false), Decision::shows_trouble);
+            let was_slow =
+                || started.elapsed() >= SLOW_FAILURE.min(self.executor.worker.queue.timeout);
+            let failed = decision.as_ref().map_or(Some(false), Decision::has_failed);
+            slot.failed = failed.map(|failed| failed && was_slow());
             drop(slot);
             let Some(decision) = decision else {
                 // The handler's own settlement has been reported, but its slot was not yet free.

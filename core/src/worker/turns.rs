@@ -33,6 +33,8 @@ pub(super) struct Turns<B> {
 struct Search {
     /// Tenants whose due messages turned out to be locked or gone.
     passed: HashSet<String>,
+    /// The first tenant that was looked at.
+    first: Option<String>,
     wraps: usize,
     started: Option<Instant>,
     /// When a rate next lets one of the tenants go on.
@@ -42,6 +44,16 @@ struct Search {
 }
 
 impl Search {
+    /// Notes a page, and says whether every tenant has now been looked at.
+    fn comes_round(&mut self, page: &Page) -> bool {
+        self.wraps += usize::from(page.wraps);
+        let is_back =
+            self.wraps > 0 && page.lanes.iter().any(|it| Some(&it.tenant) == self.first.as_ref());
+        self.first = self.first.take().or_else(|| page.lanes.first().map(|it| it.tenant.clone()));
+        // The first tenant may be gone by now.
+        page.complete || is_back || self.wraps > 1
+    }
+
     /// Notes what each candidate that has more due than its share is waiting for.
     fn note_waits(
         &mut self,
@@ -146,11 +158,9 @@ impl<B: Backend> Turns<B> {
         } else if messages.is_empty() && !leased.more {
             search.passed.extend(shares.iter().map(|share| share.tenant.clone()));
         }
-        search.wraps += usize::from(page.wraps);
+        let unfinished = !search.comes_round(&page);
         search.note_waits(&candidates, &shares, &budget, limit < wanted);
 
-        // Only a second wrap shows that the search has been all the way round.
-        let unfinished = !page.complete && search.wraps < 2;
         let used_up = messages.len() >= left.messages;
         let again = (leased.more || messages.len() < limit || unfinished) && !used_up;
         let more = page.more || (again && !room.newcomers);
@@ -192,10 +202,14 @@ impl<B: Backend> Turns<B> {
             candidate.most = candidate.due.min(left).min(most_held.saturating_sub(candidate.held));
         }
         // The whole queue's concurrency is shared out as a worker's slots are, by what runs everywhere.
-        if let Some(concurrency) = budget.queue_concurrency() {
+        // An eighth is kept for the next tenant, which leaves a small limit whole.
+        if let Some(concurrency) = budget.queue_concurrency().filter(|_| self.worker.queue.fair) {
             let mut shared_room = (concurrency / 2).max(1);
             for candidate in candidates {
-                candidate.held = candidate.held.max(budget.running(&candidate.tenant));
+                let running = budget.running(&candidate.tenant);
+                candidate.held = candidate.held.max(running);
+                candidate.most =
+                    candidate.most.min((concurrency - concurrency / 8).saturating_sub(running));
                 shared_room =
                     shared_room.saturating_sub(if candidate.failing { candidate.held } else { 0 });
             }

@@ -53,7 +53,7 @@ impl Lane {
 pub(super) struct Slot<'a> {
     waiting: &'a Waiting,
     lane: Arc<str>,
-    /// Whether the attempt failed, if it says anything of its tenant.
+    /// Whether the attempt failed slowly, if there was one.
     pub(super) failed: Option<bool>,
 }
 

@@ -1,5 +1,7 @@
 //! A fair queue takes turns between tenants.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use onceward::{CancellationToken, Delivery, DeliveryError, Failure, Limit, Queue, Tenant};
 
@@ -119,10 +121,14 @@ async fn expect_half_of_four(context: TestContext, queue: Queue) -> Result<()> {
         let (failed, hanging) = (failed.clone(), hanging.clone());
         move |delivery: Delivery| {
             let fails = delivery.provider_key() == "first";
+            let is_slow = delivery.tenant().is_some_and(|tenant| tenant.as_str() != "c");
             if fails { &failed } else { &hanging }.record(delivery);
             async move {
                 if !fails {
                     std::future::pending::<()>().await;
+                }
+                if is_slow {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
                 }
                 Attempt::<()>::Err(DeliveryError::retry_after(Failure::unknown("timeout"), HOUR))
             }
@@ -130,9 +136,11 @@ async fn expect_half_of_four(context: TestContext, queue: Queue) -> Result<()> {
     };
     let queue = queue.fair().timeout(HOUR);
     let running = RunningWorker::start(worker(&context.store).handle(queue, handler))?;
-    context.put(&["a", "b"].map(|tenant| of_tenant(unordered("first"), tenant))).await?;
+    context.put(&["a", "b", "c"].map(|tenant| of_tenant(unordered("first"), tenant))).await?;
     context
-        .until("both to fail", || async { Ok(failed.len() == 2 && running.health.leases() == 0) })
+        .until("two slow failures and a quick one", || async {
+            Ok(failed.len() == 3 && running.health.leases() == 0)
+        })
         .await?;
     context.put(&[batch_of("a", 9), batch_of("b", 9)].concat()).await?;
     hanging.wait_for_len(&context, 2, "the failing tenants' share").await?;

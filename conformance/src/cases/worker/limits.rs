@@ -13,6 +13,7 @@ use crate::fixture::context::TestContext;
 cases![
     four_processes_keep_to_one_rate,
     a_tenants_rate_delays_nobody_else_and_changes_at_run_time,
+    the_limit_of_the_worker_that_started_last_binds_all,
     concurrency_is_shared_by_the_queue_and_by_each_tenant,
     a_killed_workers_share_comes_back_with_its_lease,
 ];
@@ -102,6 +103,26 @@ async fn a_tenants_rate_delays_nobody_else_and_changes_at_run_time(
         true
     );
     context.backend.advance_time(HOUR).await?;
+    context.until_drained().await
+}
+
+async fn the_limit_of_the_worker_that_started_last_binds_all(context: TestContext) -> Result<()> {
+    context.needs_revision(2)?;
+    let (admin, journal) = (context.store.admin(), Journal::default());
+    let start = async |rate| {
+        let queue = queue(1).limit(Limit::queue().rate(rate));
+        let workers = processes(&context, 1, &queue, || journal.recording(|_| Ok(()))).await?;
+        let listed = || async {
+            let limits = admin.controls().await?.remove(QUEUE).unwrap_or_default().limits;
+            Ok(limits.first().is_some_and(|limit| limit.rate == Some(rate)))
+        };
+        context.until("the worker's limit to be listed", listed).await.map(|()| workers)
+    };
+    let _old = start(Rate::new(1, HOUR)).await?;
+    for new in start(Rate::per_second(1000)).await? {
+        new.stop().await?;
+    }
+    context.put(&numbered(3)).await?;
     context.until_drained().await
 }
 

@@ -42,7 +42,8 @@ impl Simulation<'_> {
             (Arc::new(OneLease::default()), mpsc::unbounded_channel());
         let retries = RetryPolicy::default().max_attempts(u32::MAX);
         let queue = Queue::new(&self.names.scope).timeout(LONG).retry(retries);
-        let queue = if self.names.has_tenants && lease % 2 == 0 { queue.fair() } else { queue };
+        let queue =
+            if self.names.has_tenants && lease.is_multiple_of(2) { queue.fair() } else { queue };
         let worker = Worker::builder(Store::new(self.context.backend.decorated(taken.clone())));
         let worker = match settling {
             true => worker.handle_with_settlement(queue, move |delivery, settlement| {

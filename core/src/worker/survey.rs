@@ -28,6 +28,8 @@ pub(super) struct Place {
     wider: usize,
     /// The next page, if it was read during the last lease, and when.
     ahead: Option<(Page, Instant)>,
+    /// Until when the tenants of that page keep their turn.
+    stay_until: Option<Instant>,
 }
 
 /// Some of the tenants, in the order of their turns.
@@ -75,7 +77,17 @@ impl Place {
     /// The place once every tenant of a partial `page` has had its turn.
     pub(super) fn past(&self, page: &Page) -> Self {
         let after = page.lanes.last().map(|lane| lane.tenant.clone());
-        Self { after, backlog: true, few: false, wider: self.wider, ahead: None }
+        Self { after, backlog: true, few: false, wider: self.wider, ..Self::default() }
+    }
+
+    /// Tenants that took long to find, among many that are paused or have nothing due, keep their turn
+    /// for a while. Otherwise each of their leases would cost a whole round. It returns how much longer.
+    pub(super) fn stay_on(&mut self, page: &Page, searched: Option<Duration>) -> Option<Duration> {
+        let now = Instant::now();
+        let until = self.stay_until.take().or(searched.map(|it| now + FRESH_FOR.min(4 * it)));
+        self.stay_until = Some(until.filter(|until| *until > now)?);
+        self.ahead = Some((Page { more: false, wraps: false, ..page.clone() }, now));
+        until.map(|until| until - now)
     }
 
     pub(super) fn with_page(self, ahead: Option<(Page, Instant)>) -> Self {

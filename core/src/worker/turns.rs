@@ -19,6 +19,9 @@ use crate::model::limits::CALL_TIMEOUT;
 use crate::rules::shares::{Budget, Candidate, Left, divide};
 use crate::runtime::calls::with_timeout;
 
+/// Passing over this many tenants costs more than a lease does.
+const LONG_SEARCH: usize = 200;
+
 /// The messages, apart from what a lease says of when to ask again.
 type Taken = (Vec<Arc<LeasedMessage>>, Leased);
 
@@ -36,6 +39,7 @@ struct Search {
     /// The first tenant that was looked at.
     first: Option<String>,
     wraps: usize,
+    probes: usize,
     started: Option<Instant>,
     /// When a rate next lets one of the tenants go on.
     next_turn: Option<Instant>,
@@ -47,6 +51,7 @@ impl Search {
     /// Notes a page, and says whether every tenant has now been looked at.
     fn comes_round(&mut self, page: &Page) -> bool {
         self.wraps += usize::from(page.wraps);
+        self.probes += page.lanes.len();
         let is_back =
             self.wraps > 0 && page.lanes.iter().any(|it| Some(&it.tenant) == self.first.as_ref());
         self.first = self.first.take().or_else(|| page.lanes.first().map(|it| it.tenant.clone()));
@@ -146,8 +151,14 @@ impl<B: Backend> Turns<B> {
         });
         let (messages, leased) = taken?;
 
+        let took_long = search.probes >= LONG_SEARCH && !messages.is_empty();
+        let searched = search.started.filter(|_| took_long).map(|it| it.elapsed());
+        let may_stay = all_had_turn && !leased.more && messages.len() == limit;
+        let stays = may_stay.then(|| place.stay_on(&page, searched)).flatten();
         let served: HashSet<_> = messages.iter().map(|it| it.row.envelope.lane()).collect();
-        if all_had_turn && !leased.more {
+        if stays.is_some() {
+            search = Search::default();
+        } else if all_had_turn && !leased.more {
             place = place.past(&page).with_page(ahead);
         } else if let Some(last) = candidates.iter().rfind(|it| served.contains(&*it.tenant)) {
             place.after = Some(last.tenant.clone());
@@ -158,7 +169,7 @@ impl<B: Backend> Turns<B> {
         } else if messages.is_empty() && !leased.more {
             search.passed.extend(shares.iter().map(|share| share.tenant.clone()));
         }
-        let unfinished = !search.comes_round(&page);
+        let unfinished = stays.is_none() && !search.comes_round(&page);
         search.note_waits(&candidates, &shares, &budget, limit < wanted);
 
         let used_up = messages.len() >= left.messages;
@@ -169,7 +180,7 @@ impl<B: Backend> Turns<B> {
         let next_turn = search.next_turn.map(|it| searched.max(it - Instant::now()));
         let (next_due, held_back) = match used_up {
             true => (left.next_in, left.next_in.is_none()),
-            false => (earliest([page.next_due, next_turn]), search.held_back),
+            false => (earliest([page.next_due, next_turn, stays]), search.held_back),
         };
         let has_room = !room.newcomers && messages.len() < room.messages;
         worker.held_back.store(held_back && has_room, SeqCst);
@@ -230,6 +241,6 @@ fn candidates(page: &Page, in_force: &InForce, search: &Search) -> Vec<Candidate
         .collect()
 }
 
-fn earliest<T: Ord>(times: [Option<T>; 2]) -> Option<T> {
+fn earliest<T: Ord, const N: usize>(times: [Option<T>; N]) -> Option<T> {
     times.into_iter().flatten().min()
 }

@@ -13,6 +13,7 @@ cases![
     tenants_take_turns_and_each_keeps_its_order,
     every_tenant_has_a_turn_before_any_has_a_second,
     a_backlog_of_many_tenants_drains_without_a_poll,
+    tenants_among_many_that_have_nothing_due_all_drain,
     a_tenant_that_hangs_leaves_a_slot_for_the_next,
     failing_tenants_leave_half_of_the_slots,
     failing_tenants_leave_half_of_a_shared_concurrency,
@@ -84,6 +85,17 @@ async fn a_backlog_of_many_tenants_drains_without_a_poll(context: TestContext) -
     context.until_drained().await?;
     expect!("the number of deliveries", journal.len(), 600);
     Ok(())
+}
+
+async fn tenants_among_many_that_have_nothing_due_all_drain(context: TestContext) -> Result<()> {
+    context.needs_revision(2)?;
+    let idle = (0..500).map(|n| of_tenant(delayed(unordered("later"), HOUR), &format!("m{n}")));
+    context.put(&[batch_of("a", 100), idle.collect(), batch_of("z", 100)].concat()).await?;
+    let (journal, builder) = (Journal::default(), worker(&context.store).poll_interval(HOUR));
+    let few_at_a_time = queue(1).fair().concurrency(4).prefetch(4);
+    let _running =
+        RunningWorker::start(builder.handle(few_at_a_time, journal.recording(|_| Ok(()))))?;
+    journal.wait_for_len(&context, 200, "both tenants' backlogs").await
 }
 
 async fn a_tenant_that_hangs_leaves_a_slot_for_the_next(context: TestContext) -> Result<()> {

@@ -1,26 +1,23 @@
 //! Shapes each lease to the queue's pauses and limits, and shares it between tenants.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::controls::InForce;
 use super::leased::LeasedMessage;
 use super::prefetcher::Room;
 use super::queue_worker::QueueWorker;
+use super::search::{Search, earliest};
 use super::survey::{Page, Place};
 use super::waiting::Waiting;
-use crate::contract::{Backend, Cursor, LeaseRequest, Leased, Share, Usage};
+use crate::contract::{Backend, Cursor, LeaseRequest, Leased, Usage};
 use crate::model::Result;
 use crate::model::limits::CALL_TIMEOUT;
 use crate::rules::shares::{Budget, Candidate, Left, divide};
 use crate::runtime::calls::with_timeout;
-
-/// Passing over this many tenants costs more than a lease does.
-const LONG_SEARCH: usize = 200;
 
 /// The messages, apart from what a lease says of when to ask again.
 type Taken = (Vec<Arc<LeasedMessage>>, Leased);
@@ -29,57 +26,6 @@ pub(super) struct Turns<B> {
     worker: Arc<QueueWorker<B>>,
     pub(super) waiting: Waiting,
     round: Mutex<(Place, Search)>,
-}
-
-/// What has been learnt since the tenants last had more than there was room for, or the worker last slept.
-#[derive(Clone, Debug, Default)]
-struct Search {
-    /// Tenants whose due messages turned out to be locked or gone.
-    passed: HashSet<String>,
-    /// The first tenant that was looked at.
-    first: Option<String>,
-    wraps: usize,
-    probes: usize,
-    started: Option<Instant>,
-    /// When a rate next lets one of the tenants go on.
-    next_turn: Option<Instant>,
-    /// Whether one of them must wait for a settlement.
-    held_back: bool,
-}
-
-impl Search {
-    /// Notes a page, and says whether every tenant has now been looked at.
-    fn comes_round(&mut self, page: &Page) -> bool {
-        self.wraps += usize::from(page.wraps);
-        self.probes += page.lanes.len();
-        let is_back =
-            self.wraps > 0 && page.lanes.iter().any(|it| Some(&it.tenant) == self.first.as_ref());
-        self.first = self.first.take().or_else(|| page.lanes.first().map(|it| it.tenant.clone()));
-        // The first tenant may be gone by now.
-        page.complete || is_back || self.wraps > 1
-    }
-
-    /// Notes what each candidate that has more due than its share is waiting for.
-    fn note_waits(
-        &mut self,
-        candidates: &[Candidate],
-        shares: &[Share],
-        budget: &Budget<'_>,
-        had_room: bool,
-    ) {
-        let shares: HashMap<_, _> = shares.iter().map(|it| (&it.tenant, it.limit)).collect();
-        for candidate in candidates {
-            let share = shares.get(&candidate.tenant).copied().unwrap_or(0);
-            let left = budget.of_lane(&candidate.tenant);
-            match left.next_in.filter(|_| share >= left.messages) {
-                _ if share >= candidate.due => {}
-                Some(wait) => {
-                    self.next_turn = earliest([self.next_turn, Some(Instant::now() + wait)])
-                }
-                None => self.held_back |= had_room,
-            }
-        }
-    }
 }
 
 impl<B: Backend> Turns<B> {
@@ -151,8 +97,7 @@ impl<B: Backend> Turns<B> {
         });
         let (messages, leased) = taken?;
 
-        let took_long = search.probes >= LONG_SEARCH && !messages.is_empty();
-        let searched = search.started.filter(|_| took_long).map(|it| it.elapsed());
+        let searched = search.took_long().filter(|_| !messages.is_empty());
         let may_stay = all_had_turn && !leased.more && messages.len() == limit;
         let stays = may_stay.then(|| place.stay_on(&page, searched)).flatten();
         let served: HashSet<_> = messages.iter().map(|it| it.row.envelope.lane()).collect();
@@ -175,12 +120,9 @@ impl<B: Backend> Turns<B> {
         let used_up = messages.len() >= left.messages;
         let again = (leased.more || messages.len() < limit || unfinished) && !used_up;
         let more = page.more || (again && !room.newcomers);
-        // With many limited tenants one is always about to go on, so a rest is as long as the search was.
-        let searched = search.started.get_or_insert_with(Instant::now).elapsed();
-        let next_turn = search.next_turn.map(|it| searched.max(it - Instant::now()));
         let (next_due, held_back) = match used_up {
             true => (left.next_in, left.next_in.is_none()),
-            false => (earliest([page.next_due, next_turn, stays]), search.held_back),
+            false => (earliest([page.next_due, search.next_turn_in(), stays]), search.held_back),
         };
         let has_room = !room.newcomers && messages.len() < room.messages;
         worker.held_back.store(held_back && has_room, SeqCst);
@@ -239,8 +181,4 @@ fn candidates(page: &Page, in_force: &InForce, search: &Search) -> Vec<Candidate
             ..Candidate::default()
         })
         .collect()
-}
-
-fn earliest<T: Ord, const N: usize>(times: [Option<T>; N]) -> Option<T> {
-    times.into_iter().flatten().min()
 }

@@ -8,3 +8,4 @@ SET created_at = created_at - @period, finished_at = finished_at - @period,
 
 UPDATE [{schema}].controls SET set_at = set_at - @period, expires_at = expires_at - @period;
 UPDATE [{schema}].limit_usage SET spent_until = spent_until - @period;
+UPDATE [{schema}].history SET stored_at = stored_at - @period, expires_at = expires_at - @period;

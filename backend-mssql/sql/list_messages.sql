@@ -4,8 +4,8 @@ DECLARE @page TABLE (row_id bigint PRIMARY KEY);
 WHILE @limit > 0
 BEGIN
     INSERT INTO @page (row_id)
-    SELECT TOP (1000) row_id FROM [{schema}].messages WITH (INDEX (messages_present), {committed})
-    WHERE row_id > @after ORDER BY row_id;
+    SELECT TOP (1000) row_id FROM [{schema}].messages WITH (INDEX ({index}), {committed})
+    WHERE row_id > @after AND row_id <= @until {only} ORDER BY row_id;
     IF @@ROWCOUNT = 0 BREAK;
 
     -- Equality ignores trailing spaces under every collation, so the lengths are compared too.
@@ -19,6 +19,10 @@ BEGIN
             m.message_id = @id COLLATE Latin1_General_BIN2 AND DATALENGTH(m.message_id) = DATALENGTH(@id)
         ))
         AND (@lane IS NULL OR @lane = CONCAT(COALESCE(m.own_tenant, CASE WHEN m.operation_space = 0 THEN m.operation_scope END), N'.') COLLATE Latin1_General_BIN2)
+        AND (@key IS NULL OR (
+            m.operation_key = @key COLLATE Latin1_General_BIN2 AND DATALENGTH(m.operation_key) = DATALENGTH(@key)
+        ))
+        AND (@since IS NULL OR m.created_at >= @since) AND (@before IS NULL OR m.created_at < @before)
         AND (@state IS NULL OR @state = {message_state})
     ORDER BY p.row_id
     OPTION (FORCE ORDER, LOOP JOIN);

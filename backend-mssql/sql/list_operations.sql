@@ -15,6 +15,7 @@ BEGIN
         AND (@scope IS NULL OR (
             o.scope = @scope COLLATE Latin1_General_BIN2 AND DATALENGTH(o.scope) = DATALENGTH(@scope)
         ))
+        AND (@since IS NULL OR o.created_at >= @since) AND (@before IS NULL OR o.created_at < @before)
         AND (@state IS NULL OR @state = CASE WHEN o.state = 0 AND o.lease_until <= @now THEN 3 ELSE o.state END)
     ORDER BY p.id
     OPTION (FORCE ORDER, LOOP JOIN);

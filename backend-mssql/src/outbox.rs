@@ -4,13 +4,14 @@ use std::time::Duration;
 use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
-    Action, ControlChange, ControlRow, Disposition, Fenced, LeaseRequest, Leased, Lookup,
-    MessageRow, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage, async_trait,
+    Action, ControlChange, ControlRow, Disposition, Entries, Fenced, LeaseRequest, Leased, Lookup,
+    MessageRow, NewEntry, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage,
+    async_trait,
 };
 
 use crate::backend::Mssql;
 use crate::client::{Client, Reply};
-use crate::statement::{Statement, flow, outbox as statement};
+use crate::statement::{Statement, flow, history, outbox as statement};
 
 #[async_trait]
 impl Outbox for Mssql {
@@ -93,6 +94,14 @@ impl Outbox for Mssql {
         lookup: Lookup<'_>,
     ) -> Result<Vec<MessageRow>> {
         self.run_on(client, statement::read_messages(lookup)).await?.messages()
+    }
+
+    async fn record(&self, client: &mut Client, entries: &[NewEntry]) -> Result<()> {
+        self.run_all_on(client, history::record(entries)).await
+    }
+
+    async fn redact_history(&self, client: &mut Client, entries: Entries) -> Result<()> {
+        self.run_on(client, history::redact(entries)).await.map(drop)
     }
 
     async fn overdue(&self, queue: &str, limit: usize) -> Result<Vec<MessageRow>> {

@@ -20,6 +20,7 @@
 mod administration;
 mod backend;
 mod error;
+mod history;
 mod operations;
 mod outbox;
 mod rows;

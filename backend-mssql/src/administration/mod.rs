@@ -5,14 +5,16 @@ use std::time::Duration;
 use onceward::admin::{BlockedKey, Finding, Overview};
 use onceward::contract::sql::{Migrator, Row};
 use onceward::contract::{
-    Administration, MessageQuery, MessageRow, Migration, OperationQuery, OperationRow,
-    SchemaVersion, Transaction, Transactions, async_trait,
+    Administration, Count, Entries, EntryRow, Find, HistoryQuery, MessageQuery, MessageRow,
+    Migration, OperationId, OperationName, OperationQuery, OperationRow, RowRange, SchemaVersion,
+    Transaction, Transactions, async_trait,
 };
 use onceward::{Cause, Error, Isolation, Result};
 
 use crate::backend::Mssql;
 use crate::client::{Client, Reply};
 use crate::statement::administration::{self as statement, MIGRATIONS};
+use crate::statement::history;
 use crate::transaction::MssqlTransaction;
 
 /// Each wait for the lock lasts 10 s, so another process has ten minutes to finish migrating.
@@ -57,10 +59,44 @@ impl Administration for Mssql {
 
     async fn overview(&self) -> Result<Overview> {
         let reply = self.run(statement::overview()).await?;
-        let mut overview = Overview::default();
+        let mut overview = unfinished(&reply)?;
         overview.queues = reply.rows("queue").map(Row::queue_overview).collect::<Result<_>>()?;
-        reply.rows("processing").try_for_each(|row| row.unfinished_into(&mut overview))?;
         Ok(overview)
+    }
+
+    async fn count_messages(&self, queue: Option<&str>, cap: usize) -> Result<Vec<Count>> {
+        let reply = self.run(statement::count_messages(queue, cap)).await?;
+        reply.rows("capped").map(Row::message_count).collect()
+    }
+
+    async fn count_unfinished(&self, cap: usize) -> Result<Overview> {
+        unfinished(&self.run(statement::count_unfinished(cap)).await?)
+    }
+
+    async fn row_range(&self, after: i64, limit: usize) -> Result<RowRange> {
+        self.run(statement::row_range(after, limit)).await?.row("last_row")?.row_range()
+    }
+
+    async fn find_messages(&self, find: Find<'_>) -> Result<Vec<MessageRow>> {
+        self.run(statement::find_messages(find)).await?.messages()
+    }
+
+    async fn seek_operations(&self, starts: &[OperationId]) -> Result<Vec<OperationName>> {
+        let mut names = Vec::new();
+        for seek in Vec::from_iter(statement::seek_operations(starts)) {
+            for row in self.run(seek).await?.rows("scope") {
+                names.push(row.operation_name()?);
+            }
+        }
+        Ok(names)
+    }
+
+    async fn list_history(&self, query: &HistoryQuery) -> Result<Vec<EntryRow>> {
+        self.run(history::list(query)).await?.rows("stored_at").map(Row::entry).collect()
+    }
+
+    async fn delete_history(&self, entries: Entries, limit: usize) -> Result<u64> {
+        self.run(history::delete(entries, limit)).await?.row("purged")?.number("purged")
     }
 
     async fn purge(&self, limit: usize) -> Result<u64> {
@@ -121,6 +157,12 @@ impl Mssql {
             (highest, drawn) => Ok(highest.is_none() || drawn.is_some()),
         }
     }
+}
+
+fn unfinished(reply: &Reply) -> Result<Overview> {
+    let mut overview = Overview::default();
+    reply.rows("processing").try_for_each(|row| row.unfinished_into(&mut overview))?;
+    Ok(overview)
 }
 
 fn version(reply: &Reply) -> Result<SchemaVersion> {

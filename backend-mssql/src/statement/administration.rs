@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use onceward::admin::MessageState;
 use onceward::contract::sql::record_migration;
-use onceward::contract::{MessageQuery, Migration, OperationQuery, SchemaName, Usage};
+use onceward::contract::{
+    Find, MessageQuery, Migration, OperationId, OperationQuery, SchemaName, Usage,
+};
+use serde_json::{Value as Json, json};
 
 use super::value::lane;
-use super::{Statement, expand};
+use super::{Statement, expand, rows_per_statement};
 
 /// The numbered steps of the schema. A released step never changes.
 pub(crate) const MIGRATIONS: &[Migration] = &[
@@ -22,6 +26,7 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         &[
             sql!("migrations/0002_columns"),
             sql!("migrations/0002_flow_control"),
+            sql!("migrations/0002_history"),
             sql!("procedures/lock_ordering_keys"),
             sql!("procedures/check_order"),
             sql!("procedures/take_version"),
@@ -74,11 +79,23 @@ pub(crate) fn list_operations(query: &OperationQuery) -> Statement<'_> {
         .bind("state", query.state.map(|state| state as i16))
         .bind("after", query.after)
         .bind("until", query.until)
+        .bind("since", query.created_since)
+        .bind("before", query.created_before)
         .bind("limit", query.limit)
 }
 
 pub(crate) fn list_messages(query: &MessageQuery) -> Statement<'_> {
+    let (index, only) = match query.state {
+        Some(MessageState::Dead) => ("messages_dead", "AND stage = 3"),
+        _ => ("messages_present", ""),
+    };
     Statement::read(sql!("list_messages"))
+        .piece("index", index)
+        .piece("only", only)
+        .bind("key", query.operation_key.as_deref())
+        .bind("since", query.created_since)
+        .bind("before", query.created_before)
+        .bind("until", query.until.unwrap_or(i64::MAX))
         .bind("queue", query.queue.as_deref().map(str::as_bytes))
         .bind("state", query.state.map(|state| state as i16))
         .bind("lane", query.tenant.as_deref().map(lane))
@@ -93,7 +110,40 @@ pub(crate) fn blocked_keys(limit: usize) -> Statement<'static> {
 }
 
 pub(crate) fn overview() -> Statement<'static> {
-    Statement::read(sql!("overview"))
+    let statement = Statement::read(sql!("overview"));
+    statement.piece("count_unfinished", sql!("count_unfinished")).bind("cap", usize::MAX)
+}
+
+pub(crate) fn count_unfinished(cap: usize) -> Statement<'static> {
+    Statement::read(sql!("count_unfinished")).bind("cap", cap)
+}
+
+pub(crate) fn count_messages(queue: Option<&str>, cap: usize) -> Statement<'_> {
+    Statement::read(sql!("count_messages")).bind("queue", queue.map(str::as_bytes)).bind("cap", cap)
+}
+
+pub(crate) fn row_range(after: i64, limit: usize) -> Statement<'static> {
+    Statement::read(sql!("row_range")).bind("after", after).bind("limit", limit)
+}
+
+pub(crate) fn find_messages(find: Find<'_>) -> Statement<'_> {
+    let (rows, decides, id) = match find {
+        Find::Rows(rows) => (rows, None, None),
+        Find::Deciding(operation) => (&[][..], Some(*operation), None),
+        Find::DecidingWithId(id) => (&[][..], None, Some(id)),
+    };
+    let rows: Json = rows.iter().map(|row| json!({"row_id": row})).collect();
+    Statement::read(sql!("find_messages"))
+        .bind("rows", rows)
+        .bind("decides", decides)
+        .bind("id", id)
+}
+
+pub(crate) fn seek_operations(starts: &[OperationId]) -> impl Iterator<Item = Statement<'static>> {
+    starts.chunks(rows_per_statement(1)).map(|chunk| {
+        let rows = chunk.iter().map(|start| [("start", (*start).into())]);
+        Statement::read(sql!("seek_operations")).rows("rows", rows)
+    })
 }
 
 pub(crate) fn purge(limit: usize) -> Statement<'static> {

@@ -10,6 +10,7 @@ macro_rules! sql {
 
 pub(crate) mod administration;
 pub(crate) mod flow;
+pub(crate) mod history;
 pub(crate) mod operations;
 pub(crate) mod outbox;
 pub(crate) mod session;

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use onceward::Isolation;
+use onceward::admin::MessageState;
 use onceward::contract::{
-    Acceptance, Action, Disposition, Finish, Lookup, NewMessage, OperationId, SchemaName,
-    Selection, Token,
+    Acceptance, Action, Disposition, Entries, Find, Finish, Lookup, MessageQuery, NewEntry,
+    NewMessage, OperationId, SchemaName, Selection, Token,
 };
 use onceward_conformance::{Suite, server};
 use tiberius::ColumnData;
 
 use crate::statement::session::{self, Batches};
-use crate::statement::{Place, administration, flow, operations, outbox};
+use crate::statement::{Place, administration, flow, history, operations, outbox};
 
 /// The most that a request may have, less the two that the driver adds.
 const MAX_PARAMETERS: usize = 2098;
@@ -109,6 +110,8 @@ fn statements(schema: &SchemaName, place: Place) -> Result<Vec<(&'static str, St
     let (rewrites, ids) = (vec![Default::default(); 1000], [id; 1000]);
     let (failures, one) = ([(1, &[][..]); 1000], [NewMessage::default()]);
     let acceptances = vec![Acceptance::default(); 1000];
+    let (entries, mut dead) = (vec![NewEntry::default(); 1000], MessageQuery::default());
+    dead.state = Some(MessageState::Dead);
 
     let mut all = vec![
         ("find", operations::find(&id)),
@@ -139,6 +142,14 @@ fn statements(schema: &SchemaName, place: Place) -> Result<Vec<(&'static str, St
         ("list_messages", administration::list_messages(&messages)),
         ("blocked_keys", administration::blocked_keys(1)),
         ("overview", administration::overview()),
+        ("count_messages", administration::count_messages(None, 1)),
+        ("count_unfinished", administration::count_unfinished(1)),
+        ("row_range", administration::row_range(0, 1)),
+        ("find_messages", administration::find_messages(Find::Rows(&[1]))),
+        ("list_dead", administration::list_messages(&dead)),
+        ("list_history", history::list(&Default::default())),
+        ("redact_history", history::redact(Entries::OfSubject(1, 2))),
+        ("delete_history", history::delete(Entries::Expired, 1)),
         ("purge", administration::purge(1)),
         ("diagnose", administration::diagnose()),
         ("row_numbers", administration::row_numbers()),
@@ -149,6 +160,8 @@ fn statements(schema: &SchemaName, place: Place) -> Result<Vec<(&'static str, St
     all.extend(outbox::enqueue(&full.messages).next().map(|first| ("enqueue", first)));
     all.extend(operations::rewrite(&rewrites).next().map(|first| ("rewrite", first)));
     all.extend(operations::redact(&ids).next().map(|first| ("redact", first)));
+    all.extend(history::record(&entries).next().map(|first| ("record", first)));
+    all.extend(administration::seek_operations(&ids).map(|first| ("seek_operations", first)));
     all.extend(outbox::rename(&[(1, "key")]).map(|first| ("rename_messages", first)));
     all.extend(outbox::record_failures(&failures).next().map(|first| ("record_failures", first)));
 

@@ -24,6 +24,7 @@ mod driver;
 mod drivers;
 mod enqueue;
 mod error;
+mod history;
 mod listen;
 mod operations;
 mod outbox;

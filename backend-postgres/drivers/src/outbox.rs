@@ -4,15 +4,16 @@ use std::time::{Duration, SystemTime};
 use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
-    ControlChange, ControlRow, Cursor, Disposition, Fenced, LeaseRequest, Leased, Lookup,
-    MessageRow, NewMessage, Outbox, Scan, Selection, Session, Survey, SurveyRequest, Token,
-    Transaction, Transactions, Usage, Wake, async_trait,
+    ControlChange, ControlRow, Cursor, Disposition, Entries, Fenced, LeaseRequest, Leased, Lookup,
+    MessageRow, NewEntry, NewMessage, Outbox, Scan, Selection, Session, Survey, SurveyRequest,
+    Token, Transaction, Transactions, Usage, Wake, async_trait,
 };
 
 use crate::backend::Postgres;
 use crate::connection::Execute;
 use crate::deadline::Deadline;
 use crate::driver::Driver;
+use crate::history;
 use crate::pool::Checkout;
 use crate::query::{Query, bind};
 use crate::reserve::checkout;
@@ -71,6 +72,18 @@ impl<D: Driver> Outbox for Postgres<D> {
         lookup: Lookup<'_>,
     ) -> Result<Vec<MessageRow>> {
         self.on(connection).read_messages(lookup).await
+    }
+
+    async fn record(&self, connection: &mut Connection<D>, entries: &[NewEntry]) -> Result<()> {
+        for query in Vec::from_iter(history::record(&self.sql, entries)) {
+            self.on(&mut *connection).execute(query).await?;
+        }
+        Ok(())
+    }
+
+    async fn redact_history(&self, connection: &mut Connection<D>, entries: Entries) -> Result<()> {
+        let query = history::on(&self.sql.redact_history(), entries);
+        self.on(connection).execute(query).await.map(drop)
     }
 
     async fn overdue(&self, queue: &str, limit: usize) -> Result<Vec<MessageRow>> {

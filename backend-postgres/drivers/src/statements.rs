@@ -29,12 +29,18 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
         &[
             sql_file!("migrations/0002_columns"),
             sql_file!("migrations/0002_flow_control"),
+            sql_file!("migrations/0002_history"),
             sql_file!("migrations/0002_worker_functions"),
             sql_file!("migrations/0002_claim_functions"),
             sql_file!("migrations/0002_public_functions"),
         ],
     ),
 ];
+
+/// For a statement that needs only a few rows. If the statistics say that many match, or that the table is
+/// small, the planner would otherwise scan for them.
+pub(crate) const BY_INDEX: &str =
+    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off";
 
 const FRAGMENTS: &[(&str, &str)] = &[
     ("insert_claims", sql_file!("fragments/insert_claims")),
@@ -78,4 +84,6 @@ statements! {
     controls set_control survey usage purge_controls
     has_version_table schema_version lock_migrations purge purge_ordering_keys
     list_operations list_messages blocked_keys overview_operations overview_queues
+    count_messages row_range find_messages seek_operations
+    record redact_history list_history delete_history
 }

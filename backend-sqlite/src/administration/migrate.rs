@@ -16,6 +16,7 @@ pub(super) const MIGRATIONS: &[Migration] = &[
         &[
             include_str!("../../sql/migrations/0002_columns.sql"),
             include_str!("../../sql/migrations/0002_flow_control.sql"),
+            include_str!("../../sql/migrations/0002_history.sql"),
         ],
     ),
 ];

@@ -1,16 +1,13 @@
 use std::collections::HashSet;
 
-use onceward::contract::sql::{batches, micros};
+use onceward::contract::sql::micros;
 use onceward::contract::{NewMessage, Timestamp};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{SqliteConnection, query};
 
-use crate::statements::{ENQUEUE_WIDTHS, Statements};
+use crate::statements::Statements;
 use crate::values::now;
-
-/// A statement copies what it is given, and large messages gain nothing from sharing one.
-const MAX_SHARED_BYTES: usize = 1 << 20;
 
 type Insert = Query<'static, sqlx::Sqlite, SqliteArguments>;
 
@@ -19,15 +16,10 @@ pub(super) async fn insert(
     connection: &mut SqliteConnection,
     messages: &[NewMessage],
 ) -> sqlx::Result<()> {
-    for mut rest in batches(messages, ENQUEUE_WIDTHS[0], MAX_SHARED_BYTES, |it| it.envelope.size())
-    {
-        for (width, statement) in &sql.enqueue {
-            while let Some(batch) = rest.split_off(..*width) {
-                let (now, mut keys) = (now(), HashSet::new());
-                let add = |insert, message| bind(insert, message, now, &mut keys);
-                batch.iter().fold(query(statement.clone()), add).execute(&mut *connection).await?;
-            }
-        }
+    for (statement, batch) in sql.enqueue.split(messages, |it| it.envelope.size()) {
+        let (now, mut keys) = (now(), HashSet::new());
+        let add = |insert, message| bind(insert, message, now, &mut keys);
+        batch.iter().fold(query(statement), add).execute(&mut *connection).await?;
     }
     Ok(())
 }

@@ -8,15 +8,16 @@ use std::time::Duration;
 use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
-    ControlChange, ControlRow, Disposition, Fenced, LeaseRequest, Leased, Lookup, MessageRow,
-    NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage, async_trait,
+    ControlChange, ControlRow, Disposition, Entries, Fenced, LeaseRequest, Leased, Lookup,
+    MessageRow, NewEntry, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage,
+    async_trait,
 };
 use sqlx::{SqliteConnection, query};
 
 use crate::backend::Sqlite;
 use crate::error::{classify, in_transaction};
-use crate::rows;
 use crate::values::{self, now, row_list};
+use crate::{history, rows};
 
 #[async_trait]
 impl Outbox for Sqlite {
@@ -89,6 +90,19 @@ impl Outbox for Sqlite {
             Lookup::DecidingWithId(id) => query(self.sql.read_deciding()).bind(now()).bind(id),
         };
         rows::each(select.fetch_all(connection).await.map_err(in_transaction)?, Row::message)
+    }
+
+    async fn record(&self, connection: &mut SqliteConnection, entries: &[NewEntry]) -> Result<()> {
+        history::record(&self.sql, connection, entries).await.map_err(in_transaction)
+    }
+
+    async fn redact_history(
+        &self,
+        connection: &mut SqliteConnection,
+        entries: Entries,
+    ) -> Result<()> {
+        let redact = history::on(&self.sql.redact_history(), entries);
+        redact.execute(connection).await.map(drop).map_err(in_transaction)
     }
 
     async fn overdue(&self, queue: &str, limit: usize) -> Result<Vec<MessageRow>> {

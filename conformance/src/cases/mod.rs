@@ -49,6 +49,9 @@ pub(crate) fn checks() -> impl Iterator<Item = Check> {
         worker::pauses::CASES,
         worker::limits::CASES,
         worker::fairness::CASES,
+        contract::entries::CASES,
+        admin::counts::CASES,
+        admin::history::CASES,
     ];
     modules
         .into_iter()

@@ -1,6 +1,7 @@
 //! Shows that the suite can fail: each broken backend is rejected, and for the right reason.
 
 mod flow;
+mod history;
 mod operations;
 mod ordering;
 mod outbox;
@@ -20,7 +21,9 @@ use onceward_conformance::mutation::{self, Decorator};
 use onceward_conformance::{Ignored, Suite};
 
 use self::Database::{Postgres, Sqlite};
-use self::{flow::*, operations::*, ordering::*, outbox::*, payments::*, transactions::*};
+use self::{
+    flow::*, history::*, operations::*, ordering::*, outbox::*, payments::*, transactions::*,
+};
 
 const SEARCH: &str = "race::schedules_agree_with_the_model";
 const PAYMENTS: &str = "race::payment_schedules_agree_with_the_model";
@@ -115,6 +118,14 @@ expectations! {
     RateNotSpent, Sqlite, "charges::a_charge_spends_what_the_lease_took" => &["what was spent"];
     VersionUnchecked, Sqlite, "charges::of_leases_on_one_version_only_one_takes_anything" => &["outdated"];
     NothingCountsAsRunning, Postgres, "charges::a_message_counts_as_running_while_its_lease_is_live" => &["the messages running"];
+    EntriesCommitAlone, Postgres, "history::nothing_commits_without_its_entry" => &["the attempts"];
+    HistoryNotRedacted, Sqlite, "history::content_is_kept_only_if_asked_and_until_it_is_redacted" => &["the content after it"];
+    SubjectIgnoresScope, Sqlite, "entries::each_choice_finds_only_its_own_entries" => &["OfSubject"];
+    OnlyExpiredDeleted, Sqlite, "history::erasing_a_tenant_takes_its_messages_and_history" => &["what was erased"];
+    CapUnreported, Sqlite, "counts::a_count_stops_at_its_cap_and_hides_no_other_kind" => &["the due"];
+    CapIgnored, Sqlite, "counts::a_count_stops_at_its_cap_and_hides_no_other_kind" => &["the due"];
+    LastRowIgnored, Sqlite, "counts::a_range_of_rows_bounds_a_listing" => &["the rows of one key"];
+    SeeksOnlyExactIds, Sqlite, "counts::a_seek_names_the_next_operation" => &["the names"];
 }
 
 /// The checks in which a removal meets other work on its ordering key. None may reject a backend that

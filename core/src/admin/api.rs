@@ -1,31 +1,26 @@
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::any_store::AnyStore;
 use super::filter::{MessageFilter, OperationFilter, Page};
 use super::gauges::Gauges;
-use crate::contract::{Administration, Backend, MessageQuery, MessageRow, SchemaVersion};
+use crate::contract::{Administration, Backend, Entries, MessageQuery, MessageRow, SchemaVersion};
 use crate::format::answer::unpack_failure;
 use crate::format::headers;
 use crate::format::provider_key::{KeyParent, Role};
 use crate::model::limits::BATCH;
-use crate::model::report::{
-    BlockedKey, Disposal, MessageInfo, MessageState, Overview, QueueOverview, Redacted,
-};
-use crate::model::{
-    Failure, Intervention, OperationInfo, Response, Result, Settings, Subject, Tenant, debug_fields,
-};
+use crate::model::report::{BlockedKey, MessageInfo, MessageState};
+use crate::model::{OperationInfo, Result, Settings, Subject, Tenant, debug_fields};
 use crate::rules::attempt::AWAITING;
-use crate::rules::dead_messages::{DeadMessageAction, Redrive};
-use crate::rules::operation::{Event, Phase, describe, transition};
+use crate::rules::history::Act;
+use crate::rules::operation::describe;
 use crate::runtime::calls::retry_conflicts;
 use crate::runtime::telemetry;
 use crate::store::Store;
-use crate::store::intervene::{AdminAction, Resolution, Witness};
 
 /// An operator's view of a store, from [`Store::admin`]. Its type is the same for every backend.
 ///
-/// Dropping a call that only reads leaves nothing.
+/// Dropping a call that only reads leaves nothing. Each call that changes a message, an operation, a
+/// pause or a limit is [recorded](Self::acts), unless the backend is of the first revision.
 ///
 /// ```
 /// # async fn run(admin: onceward::admin::Admin) -> onceward::Result<()> {
@@ -38,48 +33,49 @@ use crate::store::intervene::{AdminAction, Resolution, Witness};
 #[derive(Clone)]
 pub struct Admin {
     pub(super) store: Arc<dyn AnyStore>,
-    settings: Settings,
-    gauges: Gauges,
-}
-
-/// How to [resolve](Admin::resolve_with).
-///
-/// ```
-/// let how = onceward::admin::Resolve::default().notify("resolved-payouts");
-/// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Resolve {
-    force: bool,
-    queue: Option<String>,
-}
-
-impl Resolve {
-    /// Resolves although a compensation may have run. One that is still stored is withdrawn.
-    pub fn force(self) -> Self {
-        Self { force: true, ..self }
-    }
-
-    /// Enqueues a [resolution notice](crate::Message::with_resolution_notice) on `queue`. If the
-    /// operation has no message, the notice's payload is empty. If its message asks for a notice on
-    /// another queue, or is delivered or compensated on this one, the resolve is
-    /// [`Invalid`](crate::Error::Invalid).
-    pub fn notify(self, queue: impl Into<String>) -> Self {
-        Self { queue: Some(queue.into()), ..self }
-    }
+    pub(super) settings: Settings,
+    pub(super) gauges: Gauges,
+    operator: Option<String>,
+    pub(super) reason: Option<String>,
 }
 
 impl<B: Backend> Store<B> {
     /// Inspection and repair, without the backend's type.
     pub fn admin(&self) -> Admin {
         let settings = self.0.settings.clone();
-        Admin { store: Arc::new(self.clone()), settings, gauges: Gauges::default() }
+        let (gauges, operator, reason) = Default::default();
+        Admin { store: Arc::new(self.clone()), settings, gauges, operator, reason }
     }
 }
 
 impl Admin {
     pub(super) fn backend(&self) -> &dyn Administration {
         self.store.administration()
+    }
+
+    /// Names the operator whose acts these are, in at most 255 bytes.
+    ///
+    /// ```
+    /// # async fn run(admin: onceward::admin::Admin) -> onceward::Result<()> {
+    /// admin.clone().acting_as("on-call").because("the bank is back").redrive(&[42]).await?;
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn acting_as(self, operator: impl Into<String>) -> Self {
+        Self { operator: Some(operator.into()), ..self }
+    }
+
+    /// Gives the reason to record with each act, in at most 500 bytes. Erasing a tenant does not remove
+    /// it, so keep personal data out.
+    #[must_use]
+    pub fn because(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    /// The act to record. `details` that are `None` are left out.
+    pub(super) fn act(&self, action: &str, details: &[Option<String>]) -> Result<Act> {
+        let detail = Vec::from_iter(details.iter().flatten().map(String::as_str)).join(", ");
+        Act::new(action, detail, self.operator.as_deref(), self.reason.as_deref())
     }
 
     /// The same as [`Store::migrate`]. If dropped, each migration is applied whole or not at all.
@@ -106,27 +102,17 @@ impl Admin {
         self.backend().schema_version().await
     }
 
-    /// Counts messages by queue, in the order of their names and with their pauses and limits, and
-    /// unfinished operations. It only reads, but it reads every message.
-    pub async fn overview(&self) -> Result<Overview> {
-        let mut overview = retry_conflicts(|| self.backend().overview()).await?;
-        let mut controls = self.controls().await?;
-        for queue in &mut overview.queues {
-            queue.controls = controls.remove(&queue.name).unwrap_or_default();
-        }
-        let empty = |(name, controls)| QueueOverview { name, controls, ..QueueOverview::default() };
-        overview.queues.extend(controls.into_iter().map(empty));
-        overview.queues.sort_unstable_by(|one, other| one.name.cmp(&other.name));
-        Ok(overview)
-    }
-
     /// Lists messages in the order of their rows. It only reads.
     pub async fn messages(
         &self,
         filter: &MessageFilter,
     ) -> Result<Page<MessageInfo, MessageFilter>> {
         let query = &filter.0;
-        let rows = self.list_messages(query).await?;
+        let by_time = query.created_since.or(query.created_before).is_some();
+        let rows = match query.state {
+            Some(MessageState::Dead) if by_time => self.list_by_death(query).await?,
+            _ => self.list_messages(query).await?,
+        };
         let next = rows.get(query.limit - 1).map(|last| filter.clone().after(last.row));
         let items = rows.into_iter().map(|row| describe_message(row, query.payloads));
         Ok(Page { items: items.collect::<Result<_>>()?, next })
@@ -139,43 +125,9 @@ impl Admin {
     }
 
     /// Lists up to `limit` (at most 1,000) ordering keys that a dead or retrying message holds back.
-    /// It only reads.
+    /// It only reads, but it reads every message that has an ordering key.
     pub async fn blocked_keys(&self, limit: usize) -> Result<Vec<BlockedKey>> {
         retry_conflicts(|| self.backend().blocked_keys(limit.clamp(1, BATCH))).await
-    }
-
-    /// Gives dead messages a fresh set of attempts, under the same provider keys and with no
-    /// deadline. An operation that one of them failed is processing again.
-    ///
-    /// A compensation that waits is withdrawn. It skips a message whose
-    /// [key may have expired](Disposal::KeyMayHaveExpired), whose
-    /// [compensation may have run](Disposal::Compensated), or that was
-    /// [cancelled](Disposal::Cancelled). The answers are in the order of `rows`. If dropped, each
-    /// message is redriven wholly or not at all.
-    pub async fn redrive(&self, rows: &[i64]) -> Result<Vec<Disposal>> {
-        self.redrive_with(rows, Redrive::default()).await
-    }
-
-    /// Like [`redrive`](Self::redrive), but skips none, at the risk of a second effect. If dropped,
-    /// each message is redriven wholly or not at all.
-    pub async fn force_redrive(&self, rows: &[i64]) -> Result<Vec<Disposal>> {
-        self.redrive_with(rows, Redrive::default().force()).await
-    }
-
-    /// Like [`redrive`](Self::redrive), with force or under new provider keys. If dropped, each
-    /// message is redriven wholly or not at all.
-    pub async fn redrive_with(&self, rows: &[i64], how: Redrive) -> Result<Vec<Disposal>> {
-        if how.new_key {
-            self.settings.require_revision_2("a redrive under a new key")?;
-        }
-        self.dispose(rows, DeadMessageAction::Redrive(how)).await
-    }
-
-    /// Deletes dead messages, which frees their ordering keys. Their operations stay failed.
-    ///
-    /// The answers are in the order of `rows`. If dropped, some may have been deleted.
-    pub async fn discard(&self, rows: &[i64]) -> Result<Vec<Disposal>> {
-        self.dispose(rows, DeadMessageAction::Discard).await
     }
 
     /// Lists operations or receipts without their content, as if redacted. It only reads.
@@ -183,6 +135,9 @@ impl Admin {
         &self,
         filter: &OperationFilter,
     ) -> Result<Page<OperationInfo, OperationFilter>> {
+        if filter.0.created_since.or(filter.0.created_before).is_some() {
+            self.settings.require_revision_2("choosing operations by time")?;
+        }
         let rows = retry_conflicts(|| self.backend().list_operations(&filter.0)).await?;
         let items = rows.into_iter().map(describe).collect::<Result<Vec<_>>>()?;
         let next = items.get(filter.0.limit - 1).map(|last| filter.clone().after(&last.subject));
@@ -192,87 +147,6 @@ impl Admin {
     /// One operation or receipt, with its content. It only reads.
     pub async fn operation(&self, subject: &Subject) -> Result<Option<OperationInfo>> {
         self.store.find(&subject.name().id()).await?.map(describe).transpose()
-    }
-
-    /// Completes a processing or failed operation with `response`, and removes its deciding message.
-    ///
-    /// It withdraws a compensation that waits, and enqueues the
-    /// [notice](crate::Message::with_resolution_notice) that the message asks for. If dropped, all of
-    /// that happens or none.
-    pub async fn resolve(&self, subject: &Subject, response: Response) -> Result<Intervention> {
-        self.resolve_with(subject, response, Resolve::default()).await
-    }
-
-    /// Like [`resolve`](Self::resolve), with force or with a notice of your choice. If dropped, all of
-    /// it happens or none.
-    pub async fn resolve_with(
-        &self,
-        subject: &Subject,
-        response: Response,
-        how: Resolve,
-    ) -> Result<Intervention> {
-        let mut resolution = Resolution::new(&response, &self.settings)?;
-        (resolution.force, resolution.notice) = (how.force, Some((response, how.queue)));
-        self.store.intervene(&subject.name().id(), AdminAction::Resolve(resolution)).await
-    }
-
-    /// Fails a processing operation or receipt, or clears up the unknown outcome of a failed one, as
-    /// [`CallerTransaction::fail`](crate::CallerTransaction::fail) does, but not while a worker
-    /// [has its message](Intervention::Leased). If dropped, all of it happens or none.
-    pub async fn fail(&self, subject: &Subject, failure: Failure) -> Result<Intervention> {
-        let action = AdminAction::fail(failure, Witness::Operator, &self.settings)?;
-        self.store.intervene(&subject.name().id(), action).await
-    }
-
-    /// Deletes a failed operation or receipt and its deciding message, so that a retry runs afresh.
-    /// If dropped, both go or neither.
-    pub async fn release(&self, subject: &Subject) -> Result<Intervention> {
-        self.store.intervene(&subject.name().id(), AdminAction::Release).await
-    }
-
-    /// Drops the content of a completed or failed operation or receipt, but keeps its key, so that a
-    /// retry still does not run. A dead deciding message goes too. If dropped, all of it goes or none.
-    pub async fn redact(&self, subject: &Subject) -> Result<Intervention> {
-        self.store.intervene(&subject.name().id(), AdminAction::Redact).await
-    }
-
-    /// Redacts all of a tenant's finished operations. If dropped, some are redacted; call it again.
-    pub async fn redact_tenant(&self, tenant: &Tenant) -> Result<Redacted> {
-        let mut query = OperationFilter::tenant(tenant).limit(BATCH).0;
-        let mut counts = Redacted::default();
-        loop {
-            let rows = retry_conflicts(|| self.backend().list_operations(&query)).await?;
-            let Some(last) = rows.last() else { return Ok(counts) };
-            query.after = last.name.id();
-            let mut completed = Vec::new();
-            for (id, phase) in rows.iter().map(|row| (row.name.id(), Phase::of(row))) {
-                if phase == Phase::Completed {
-                    completed.push(id);
-                } else if transition(phase, Event::Redact).is_some()
-                    && !matches!(
-                        self.store.intervene(&id, AdminAction::Redact).await?,
-                        Intervention::Refused(_)
-                    )
-                {
-                    counts.redacted += 1;
-                } else {
-                    counts.unfinished += 1;
-                }
-            }
-            if !completed.is_empty() {
-                self.store.redact_completed(&completed).await?;
-                counts.redacted += completed.len() as u64;
-            }
-        }
-    }
-
-    /// Takes a running standalone operation or receipt from its holder, which may have hung. It is
-    /// then failed, as `revoked` and with an unknown outcome, and can be resolved or released.
-    ///
-    /// The holder can store nothing more, and is told at its next renewal; but a call that it has
-    /// already sent may still take effect. If dropped, the operation is revoked or untouched.
-    pub async fn revoke(&self, subject: &Subject) -> Result<Intervention> {
-        self.store.intervene(&subject.name().id(), AdminAction::Revoke).await
     }
 
     /// The provider key that a standalone holder of this operation or receipt gets, for asking the
@@ -292,49 +166,65 @@ impl Admin {
     }
 
     /// Deletes one batch of expired operations and receipts, and returns how many. Call it until it
-    /// returns 0. If dropped, the batch is deleted or not.
+    /// returns 0; that last call deletes all expired history. If dropped, some may have been deleted.
     pub async fn purge(&self) -> Result<u64> {
-        self.backend().purge(BATCH).await.inspect(|rows| telemetry::purged(*rows))
+        let purged = self.backend().purge(BATCH).await?;
+        telemetry::purged(purged);
+        if purged == 0 {
+            self.delete_history(Entries::Expired).await?;
+        }
+        Ok(purged)
     }
 
-    /// Sets the gauges of queue depth, age and pauses, and of unfinished operations, from an
-    /// [`overview`](Self::overview). Call it when you are scraped, on one `Admin` that you keep. It
-    /// only reads.
-    pub async fn record_gauges(&self) -> Result<()> {
-        self.overview().await.map(|overview| self.gauges.record(&overview))
+    /// Deletes all of these entries, a batch at a time, and returns how many.
+    pub(super) async fn delete_history(&self, entries: Entries) -> Result<u64> {
+        let mut deleted = 0;
+        loop {
+            let batch = retry_conflicts(|| self.backend().delete_history(entries, BATCH)).await?;
+            deleted += batch;
+            if batch < BATCH as u64 {
+                return Ok(deleted);
+            }
+        }
     }
 
-    /// Makes [`record_gauges`](Self::record_gauges) leave out `onceward_operations` and
-    /// `onceward_receipts`. The `onceward_unfinished_` gauges say the same, and strict parsers take
-    /// `onceward_receipts` for a second definition of the counter `onceward_receipts_total`.
-    #[must_use]
-    pub fn without_old_gauge_names(mut self) -> Self {
-        self.gauges.omit_old_names = true;
-        self
+    /// Takes the query's times for those of death, which is what an operator asks of the dead.
+    async fn list_by_death(&self, query: &MessageQuery) -> Result<Vec<MessageRow>> {
+        let (since, before) = (query.created_since.unwrap_or_default(), query.created_before);
+        let is_within = |it: &MessageRow| {
+            since <= it.visible_at && before.is_none_or(|end| it.visible_at < end)
+        };
+        let (mut scan, mut rows) =
+            (MessageQuery { created_since: None, ..query.clone() }, Vec::new());
+        scan.limit = if query.payloads { query.limit } else { BATCH };
+        loop {
+            let page = self.list_messages(&scan).await?;
+            let last = page.get(scan.limit - 1).map(|last| last.row);
+            rows.extend(page.into_iter().filter(is_within).take(query.limit - rows.len()));
+            match last.filter(|_| rows.len() < query.limit) {
+                Some(last) => scan.after = last,
+                None => return Ok(rows),
+            }
+        }
     }
 
     pub(super) async fn list_messages(&self, query: &MessageQuery) -> Result<Vec<MessageRow>> {
-        if query.tenant.is_some() {
-            self.settings.require_revision_2("choosing messages by tenant")?;
+        if query.tenant.is_some() || query.created_since.or(query.created_before).is_some() {
+            self.settings.require_revision_2("choosing messages by tenant or by time")?;
         }
         // No stored name holds NUL, and Postgres would refuse a query that does.
-        if query.queue.iter().chain(&query.id).any(|text| text.contains('\0')) {
+        if [&query.queue, &query.id, &query.operation_key]
+            .into_iter()
+            .flatten()
+            .any(|it| it.contains('\0'))
+        {
             return Ok(Vec::new());
         }
         retry_conflicts(|| self.backend().list_messages(query)).await
     }
-
-    async fn dispose(&self, rows: &[i64], action: DeadMessageAction) -> Result<Vec<Disposal>> {
-        let distinct: Vec<_> = rows.iter().copied().collect::<BTreeSet<_>>().into_iter().collect();
-        let mut results = HashMap::new();
-        for batch in distinct.chunks(BATCH) {
-            results.extend(self.store.dispose(batch, action).await?);
-        }
-        Ok(rows.iter().map(|row| results.get(row).copied().unwrap_or(Disposal::NotFound)).collect())
-    }
 }
 
-fn describe_message(row: MessageRow, with_payload: bool) -> Result<MessageInfo> {
+pub(super) fn describe_message(row: MessageRow, with_payload: bool) -> Result<MessageInfo> {
     let envelope = row.envelope;
     let decides = envelope.decided().is_some();
     let tenant = envelope.tenant().map(|tenant| Tenant(tenant.to_owned()));

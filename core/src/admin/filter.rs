@@ -1,7 +1,10 @@
 //! What to list, a page at a time.
 
-use crate::contract::{MessageQuery, OperationQuery, State};
+use std::time::SystemTime;
+
+use crate::contract::{Entries, HistoryQuery, MessageQuery, OperationQuery, State};
 use crate::format::hash::scope_start;
+use crate::format::history::acts_hash;
 use crate::model::limits::BATCH;
 use crate::model::report::MessageState;
 use crate::model::{Consumer, OperationId, Space, Subject, Tenant};
@@ -48,6 +51,16 @@ impl MessageFilter {
     /// Only those with this message id, which is the provider key. No index serves it.
     pub fn id(self, id: impl Into<String>) -> Self {
         Self(MessageQuery { id: Some(id.into()), ..self.0 })
+    }
+
+    /// Only those created at this time or later; or in a list of the dead, that died then. No index serves it.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self(MessageQuery { created_since: Some(time.into()), ..self.0 })
+    }
+
+    /// Only those created before this time; or in a list of the dead, that died then. No index serves it.
+    pub fn until(self, time: SystemTime) -> Self {
+        Self(MessageQuery { created_before: Some(time.into()), ..self.0 })
     }
 
     /// Only those after this row id.
@@ -117,6 +130,16 @@ impl OperationFilter {
         Self(OperationQuery { state: Some(state), ..self.0 })
     }
 
+    /// Only those created at this time or later. No index serves it.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self(OperationQuery { created_since: Some(time.into()), ..self.0 })
+    }
+
+    /// Only those created before this time. No index serves it.
+    pub fn until(self, time: SystemTime) -> Self {
+        Self(OperationQuery { created_before: Some(time.into()), ..self.0 })
+    }
+
     /// Only those after this one, which need not exist any more.
     pub fn after(self, subject: &Subject) -> Self {
         Self(OperationQuery { after: subject.name().id().max(self.0.after), ..self.0 })
@@ -133,6 +156,35 @@ impl OperationFilter {
         until[if scope.is_some() { 8 } else { 0 }..].fill(0xff);
         let (after, until, scope) =
             (OperationId(after), OperationId(until), scope.map(str::to_owned));
-        Self(OperationQuery { space, scope, state: None, after, until, limit: DEFAULT_PAGE })
+        let limit = DEFAULT_PAGE;
+        Self(OperationQuery { space, scope, after, until, limit, ..OperationQuery::default() })
+    }
+}
+
+/// Which of the operators' acts to list. By default: all, 100 a page.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ActFilter(pub(super) HistoryQuery);
+
+impl Default for ActFilter {
+    fn default() -> Self {
+        Self(HistoryQuery::newest(Entries::OfOwner(acts_hash()), DEFAULT_PAGE))
+    }
+}
+
+impl ActFilter {
+    /// Only those at this time or later.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self(HistoryQuery { since: time.into(), ..self.0 })
+    }
+
+    /// Only those before this time.
+    pub fn until(self, time: SystemTime) -> Self {
+        Self(HistoryQuery { before: (time.into(), i64::MIN), ..self.0 })
+    }
+
+    /// The size of a page, brought within 1 to 1,000.
+    pub fn limit(self, limit: usize) -> Self {
+        Self(HistoryQuery { limit: limit.clamp(1, BATCH), ..self.0 })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::api::Admin;
-use crate::contract::{ControlChange, MessageQuery};
+use crate::contract::{ControlChange, MessageQuery, NewEntry};
 use crate::format::control::{Author, Control, Setting};
 use crate::model::flow::{Controls, Pause};
 use crate::model::limits::BATCH;
@@ -21,16 +21,22 @@ impl Admin {
     pub async fn pause(&self, queue: &str, pause: Pause) -> Result<()> {
         check_name("queue", queue)?;
         pause.check()?;
+        let for_how_long = pause.period.map(|period| format!("for {} s", period.as_secs_f64()));
+        let reason = self.reason.clone().unwrap_or_else(|| pause.reason.clone());
+        let act = self.clone().because(reason).act("pause", &[for_how_long])?;
+        let entries = act.on_queue(Some(queue), pause.tenant.as_ref());
         let (scope, setting) = (scope_of(pause.tenant.as_ref()), Setting::Pause(pause.reason));
         let control = Control { author: Author::Operator, scope, setting };
-        self.store.change_controls(&[ControlChange::set(queue, &control, pause.period)]).await
+        self.change(&entries, &[ControlChange::set(queue, &control, pause.period)]).await
     }
 
     /// Ends the pause of a queue, or of one tenant in it, whoever set it, and says whether there was
     /// one. Each leaves the other kind in force. If dropped, call it again.
     pub async fn resume(&self, queue: &str, tenant: Option<&Tenant>) -> Result<bool> {
         let scope = scope_of(tenant);
-        self.delete(queue, |it| it.scope == scope && matches!(it.setting, Setting::Pause(_))).await
+        let entries = self.act("resume", &[])?.on_queue(Some(queue), tenant);
+        let is_pause = |it: &Control| it.scope == scope && matches!(it.setting, Setting::Pause(_));
+        self.delete(queue, &entries, is_pause).await
     }
 
     /// Sets the rate, the concurrency or both, and leaves alone what `limit` does not have. They take
@@ -42,15 +48,18 @@ impl Admin {
         check_name("queue", queue)?;
         limit.check()?;
         let set = |control| ControlChange::set(queue, &control, None);
-        self.store
-            .change_controls(&Vec::from_iter(of_limit(Author::Operator, &limit).map(set)))
-            .await
+        let rate = limit.rate.map(|rate| format!("rate {rate}"));
+        let concurrency = limit.concurrency.map(|it| format!("concurrency {it}"));
+        let act = self.act("limit", &[rate, concurrency, each_tenant(&limit.scope)])?;
+        let entries = act.on_queue(Some(queue), tenant_of(&limit.scope));
+        self.change(&entries, &Vec::from_iter(of_limit(Author::Operator, &limit).map(set))).await
     }
 
     /// Takes back what [`set_limit`](Self::set_limit) set for `scope`, so that the code's limit
     /// applies again, and says whether there was anything. If dropped, call it again.
     pub async fn clear_limit(&self, queue: &str, scope: &LimitScope) -> Result<bool> {
-        self.delete(queue, |it| {
+        let act = self.act("clear-limit", &[each_tenant(scope)])?;
+        self.delete(queue, &act.on_queue(Some(queue), tenant_of(scope)), |it| {
             let is_limit = matches!(it.setting, Setting::Rate(_) | Setting::Concurrency(_));
             is_limit && it.author == Author::Operator && it.scope == *scope
         })
@@ -79,12 +88,12 @@ impl Admin {
             limit: BATCH,
             ..MessageQuery::default()
         };
-        let mut count = 0;
+        let (mut count, act) = (0, self.act("retry-now", &[])?);
         loop {
             let page = self.list_messages(&query).await?;
             let rows: Vec<_> = page.iter().filter_map(early_retry).map(|it| it.row).collect();
             if !rows.is_empty() {
-                count += self.store.retry_now(&rows).await?;
+                count += self.store.retry_now(&rows, &act).await?;
             }
             match page.get(BATCH - 1) {
                 Some(last) => query.after = last.row,
@@ -94,7 +103,12 @@ impl Admin {
     }
 
     /// Says whether `wanted` chose any.
-    async fn delete(&self, queue: &str, wanted: impl Fn(&Control) -> bool) -> Result<bool> {
+    async fn delete(
+        &self,
+        queue: &str,
+        entries: &[NewEntry],
+        wanted: impl Fn(&Control) -> bool,
+    ) -> Result<bool> {
         check_name("queue", queue)?;
         let mut changes = Vec::new();
         for row in self.store.controls(Some(queue)).await? {
@@ -102,10 +116,26 @@ impl Admin {
                 changes.push(ControlChange::delete(queue, row.name));
             }
         }
-        self.store.change_controls(&changes).await.map(|()| !changes.is_empty())
+        self.change(entries, &changes).await.map(|()| !changes.is_empty())
+    }
+
+    /// A control commits by itself. Its record goes first, so that no change is ever without one.
+    async fn change(&self, entries: &[NewEntry], changes: &[ControlChange]) -> Result<()> {
+        if !changes.is_empty() {
+            self.store.record(entries).await?;
+        }
+        self.store.change_controls(changes).await
     }
 }
 
 fn scope_of(tenant: Option<&Tenant>) -> LimitScope {
     tenant.cloned().map_or(LimitScope::Queue, LimitScope::Tenant)
+}
+
+fn tenant_of(scope: &LimitScope) -> Option<&Tenant> {
+    if let LimitScope::Tenant(tenant) = scope { Some(tenant) } else { None }
+}
+
+fn each_tenant(scope: &LimitScope) -> Option<String> {
+    (*scope == LimitScope::EachTenant).then(|| "for each tenant".to_owned())
 }

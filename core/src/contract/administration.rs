@@ -2,11 +2,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::history::{Entries, EntryRow, HistoryQuery};
+use super::inspection::{Count, Find, RowRange};
 use super::operations::{OperationRow, State};
 use super::outbox::MessageRow;
 use super::schema::SchemaVersion;
 use crate::model::report::{BlockedKey, Finding, MessageState, Overview};
-use crate::model::{Cause, Error, OperationId, Result, Space};
+use crate::model::{Cause, Error, OperationId, OperationName, Result, Space, Timestamp};
 
 /// Which operations or receipts to list.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,10 @@ pub struct OperationQuery {
     pub scope: Option<String>,
     /// Only those in this state, where a lapsed `Running` counts as `Failed`.
     pub state: Option<State>,
+    /// Only those created at this time or later. No index need serve it. From revision 2.
+    pub created_since: Option<Timestamp>,
+    /// Only those created before this time. No index need serve it. From revision 2.
+    pub created_before: Option<Timestamp>,
     /// Only ids above this one.
     pub after: OperationId,
     /// Only ids up to and including this one.
@@ -32,14 +38,22 @@ pub struct OperationQuery {
 pub struct MessageQuery {
     /// Only this queue's.
     pub queue: Option<String>,
-    /// Only those in this state.
+    /// Only those in this state. From revision 2, an index must serve it for the dead.
     pub state: Option<MessageState>,
     /// Only those with this message id. No index need serve it.
     pub id: Option<String>,
     /// Only those of this [tenant](super::Envelope::tenant). No index need serve it. From revision 2.
     pub tenant: Option<String>,
+    /// Only those whose operation or receipt has this key. No index need serve it. From revision 2.
+    pub operation_key: Option<String>,
+    /// Only those created at this time or later. No index need serve it. From revision 2.
+    pub created_since: Option<Timestamp>,
+    /// Only those created before this time. No index need serve it. From revision 2.
+    pub created_before: Option<Timestamp>,
     /// Only rows above this one.
     pub after: i64,
+    /// Only rows up to and including this one, and no later one is read. From revision 2.
+    pub until: Option<i64>,
     /// The most rows to return.
     pub limit: usize,
     /// Whether to read payloads and headers.
@@ -96,6 +110,56 @@ pub trait Administration: Send + Sync + 'static {
 
     /// Counts the messages of each queue that has any, and what is unfinished.
     async fn overview(&self) -> Result<Overview>;
+
+    /// Counts the messages of one queue, or of each, by state. Counts of the same queue and state add
+    /// up. From revision 2.
+    ///
+    /// It splits each queue into at most five ranges of an index, and reads at most `cap` messages of
+    /// each, those that have been due longest first. Due, blocked and dead messages lie in different
+    /// ranges, so that many of one kind cannot hide a few of another.
+    async fn count_messages(&self, queue: Option<&str>, cap: usize) -> Result<Vec<Count>> {
+        let _ = (queue, cap);
+        Err(Error::unsupported("a bounded count"))
+    }
+
+    /// Counts what is unfinished as [`overview`](Self::overview) does, but among any `cap` such rows, and
+    /// leaves the queues out. From revision 2.
+    async fn count_unfinished(&self, cap: usize) -> Result<Overview> {
+        let _ = cap;
+        Err(Error::unsupported("a bounded count"))
+    }
+
+    /// Says where the first `limit` messages above the row `after` end. From revision 2.
+    async fn row_range(&self, after: i64, limit: usize) -> Result<RowRange> {
+        let _ = (after, limit);
+        Err(Error::unsupported("a bounded search"))
+    }
+
+    /// Reads committed messages in any order, without their payloads, and locks none. From revision 2.
+    async fn find_messages(&self, find: Find<'_>) -> Result<Vec<MessageRow>> {
+        let _ = find;
+        Err(Error::unsupported("finding a message"))
+    }
+
+    /// For each of `starts`, names the operation or receipt with the lowest id that is not below it, if
+    /// there is one. The names come in any order, and may repeat. From revision 2.
+    async fn seek_operations(&self, starts: &[OperationId]) -> Result<Vec<OperationName>> {
+        let _ = starts;
+        Err(Error::unsupported("finding a key without its tenant"))
+    }
+
+    /// Lists committed entries of history, newest first: by `at` and then by `number`. From revision 2.
+    async fn list_history(&self, query: &HistoryQuery) -> Result<Vec<EntryRow>> {
+        let _ = query;
+        Ok(Vec::new())
+    }
+
+    /// Deletes up to `limit` of these entries, commits, and returns how many. Many processes may call it
+    /// at once, and it may pass over locked rows. From revision 2.
+    async fn delete_history(&self, entries: Entries, limit: usize) -> Result<u64> {
+        let _ = (entries, limit);
+        Ok(0)
+    }
 
     /// Deletes up to `limit` `Completed` rows whose `expires_at` is now or earlier, passing over
     /// locked rows, and returns how many. Many processes may call it at once.

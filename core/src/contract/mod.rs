@@ -29,6 +29,8 @@
 
 mod administration;
 mod flow;
+mod history;
+mod inspection;
 mod operations;
 mod outbox;
 mod schema;
@@ -41,6 +43,8 @@ pub use async_trait::async_trait;
 pub use flow::{
     Charge, ControlChange, ControlRow, Lane, Scan, Share, Spend, Survey, SurveyRequest, Usage,
 };
+pub use history::{Entries, EntryRow, HistoryQuery, NewEntry};
+pub use inspection::{Count, Find, RowRange};
 pub use operations::{
     Acceptance, Claim, Claimed, Finish, OperationRow, Operations, ReceiptDetails, Rewrite, State,
 };

@@ -4,11 +4,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::flow::{Charge, ControlChange, ControlRow, Share, Survey, SurveyRequest, Usage};
+use super::history::{Entries, NewEntry};
 use super::transactions::Transactions;
 use crate::model::report::MessageState;
 use crate::model::{Envelope, Error, NewMessage, OperationId, Result, Timestamp, Token};
 
-/// A message's history. It starts at zero; a lease adds to it and a disposition overwrites it.
+/// A message's counts. It starts at zero; a lease adds to it and a disposition overwrites it.
 ///
 /// Each count fits a signed 32-bit column, and a lease stops adding at that limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,7 +44,7 @@ pub struct MessageRow {
     pub payload_size: u64,
     /// Where it stands.
     pub state: MessageState,
-    /// Its history.
+    /// Its counts.
     pub tally: Tally,
     /// Whether a lease's token is on it, live or lapsed. A lease may leave it out. From revision 2.
     pub has_token: bool,
@@ -283,6 +284,22 @@ pub trait Outbox: Transactions {
     async fn usage(&self, queue: &str, tenants: &[String]) -> Result<Usage> {
         let _ = (queue, tenants);
         Err(Error::unsupported("a limit"))
+    }
+
+    /// Stores any number of entries of history. It waits for no other transaction. From revision 2.
+    async fn record(&self, connection: &mut Self::Connection, entries: &[NewEntry]) -> Result<()> {
+        let _ = (connection, entries);
+        Err(Error::unsupported("history"))
+    }
+
+    /// Drops the content of these entries. From revision 2.
+    async fn redact_history(
+        &self,
+        connection: &mut Self::Connection,
+        entries: Entries,
+    ) -> Result<()> {
+        let _ = (connection, entries);
+        Ok(())
     }
 
     /// Tells other processes that these queues have work, or all queues if the list is empty. It is

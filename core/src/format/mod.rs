@@ -6,6 +6,7 @@ pub(crate) mod control;
 mod fields;
 pub(crate) mod hash;
 pub(crate) mod headers;
+pub(crate) mod history;
 pub(crate) mod provider_key;
 #[cfg(test)]
 mod tests;

@@ -17,3 +17,6 @@ pub(crate) const FAILOVER_TIMEOUT: Duration = Duration::from_secs(4);
 pub(crate) fn period(duration: Duration) -> Duration {
     duration.min(Duration::from_secs(36_500 * 24 * 3600))
 }
+
+/// The most messages that a count, a timeline or a search reads where no index serves it.
+pub(crate) const SEARCHED_MESSAGES: usize = 20_000;

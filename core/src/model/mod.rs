@@ -7,6 +7,7 @@ mod failure;
 mod fingerprint;
 pub(crate) mod flow;
 mod headers;
+pub(crate) mod history;
 mod identity;
 pub(crate) mod limits;
 mod message;

@@ -29,10 +29,18 @@ pub enum MessageState {
 }
 
 impl MessageState {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Due, Self::Scheduled, Self::Leased, Self::Blocked, Self::Dead];
+
+    /// A stable word for it, such as `due`.
+    pub fn as_str(self) -> &'static str {
+        ["due", "scheduled", "leased", "blocked", "dead"][self as usize]
+    }
+
     /// For backends: reads what `state as i16` gives.
     pub fn from_code(code: i16) -> Result<Self> {
-        let all = [Self::Due, Self::Scheduled, Self::Leased, Self::Blocked, Self::Dead];
-        all.into_iter()
+        Self::ALL
+            .into_iter()
             .find(|state| *state as i16 == code)
             .ok_or_else(|| Error::unreadable("message state"))
     }
@@ -122,6 +130,59 @@ pub struct QueueOverview {
     pub oldest_due: Option<Duration>,
     /// Its pauses and limits. A message that they hold back still counts as due.
     pub controls: Controls,
+    /// By [`MessageState`].
+    pub(crate) accuracy: [Accuracy; 5],
+}
+
+impl QueueOverview {
+    /// How many messages are in `state`, and how far that number can be trusted.
+    pub fn count(&self, state: MessageState) -> Amount {
+        let counts = [self.due, self.scheduled, self.leased, self.blocked, self.dead];
+        Amount { number: counts[state as usize], accuracy: self.accuracy[state as usize] }
+    }
+
+    pub(crate) fn count_mut(&mut self, state: MessageState) -> &mut u64 {
+        match state {
+            MessageState::Due => &mut self.due,
+            MessageState::Scheduled => &mut self.scheduled,
+            MessageState::Leased => &mut self.leased,
+            MessageState::Blocked => &mut self.blocked,
+            MessageState::Dead => &mut self.dead,
+        }
+    }
+}
+
+/// How far a count can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accuracy {
+    /// Every row was counted.
+    #[default]
+    Exact,
+    /// Counting stopped here, and there may be more.
+    Capped,
+    /// It was worked out from a sample.
+    Estimated,
+}
+
+/// A count. It displays as `12`, as `10000+` if it is capped, or as `~2500000` if it is estimated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Amount {
+    /// The count.
+    pub number: u64,
+    /// How far it can be trusted.
+    pub accuracy: Accuracy,
+}
+
+impl std::fmt::Display for Amount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.accuracy {
+            Accuracy::Exact => write!(f, "{}", self.number),
+            Accuracy::Capped => write!(f, "{}+", self.number),
+            Accuracy::Estimated => write!(f, "~{}", self.number),
+        }
+    }
 }
 
 /// Operations or receipts that are not completed.
@@ -136,6 +197,16 @@ pub struct Unfinished {
     pub running: u64,
     /// How long ago the oldest of those was claimed.
     pub oldest_running: Option<Duration>,
+    /// How far these counts can be trusted.
+    pub accuracy: Accuracy,
+}
+
+impl Unfinished {
+    /// The processing, the failed and the running, in that order.
+    pub fn counts(&self) -> [Amount; 3] {
+        [self.processing, self.failed, self.running]
+            .map(|number| Amount { number, accuracy: self.accuracy })
+    }
 }
 
 /// An ordering key that is held back by a dead or retrying message.
@@ -216,4 +287,11 @@ pub struct Redacted {
     pub redacted: u64,
     /// Operations that were still running or processing. Redact again once they have finished.
     pub unfinished: u64,
+    /// Dead messages that were deleted, apart from those that went with their operations.
+    pub messages: u64,
+    /// Messages that were left, because they are still to be delivered. Redact again once they have
+    /// been delivered or have died.
+    pub undelivered: u64,
+    /// Entries of history that were deleted.
+    pub history: u64,
 }

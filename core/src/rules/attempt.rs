@@ -5,13 +5,15 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::compensation::record_death;
+use super::history::{self, Ended, Keep};
 use super::notice;
 use super::operation::next_state;
 use super::retry::{OUTAGE, RetryPolicy};
-use crate::contract::{Action, Disposition, MessageRow, Rewrite, State, Tally};
+use crate::contract::{Action, Disposition, MessageRow, NewEntry, Rewrite, State, Tally};
 use crate::format::answer::{Answer, Marks, encode_response, pack, pack_failure};
 use crate::format::headers;
 use crate::format::provider_key::{KeyParent, Role};
+use crate::model::history::AttemptEnding;
 use crate::model::report::MessageState;
 use crate::model::{
     Delivered, DeliveryError, Failure, NewMessage, Next, Response, Settings, Timestamp, Token,
@@ -36,6 +38,10 @@ pub(crate) struct Attempt<'a> {
     pub(crate) retry: RetryPolicy,
     pub(crate) notice_queue: Option<&'a str>,
     pub(crate) store: &'a Settings,
+    /// Set if the queue keeps history.
+    pub(crate) history: Option<Keep>,
+    /// The time since the handler started, if it has.
+    pub(crate) running_for: Option<Duration>,
 }
 
 /// How an attempt ended.
@@ -66,6 +72,7 @@ pub(crate) struct Decision {
     /// Whether the next message of an ordering key may now be due.
     pub(crate) frees_key: bool,
     pub(crate) death: Option<Box<Death>>,
+    pub(crate) entry: Option<Box<NewEntry>>,
 }
 
 /// How a lease ended, for the metrics.
@@ -90,6 +97,26 @@ pub(crate) struct Death {
 
 /// Decides what becomes of every attempt.
 pub(crate) fn decide(attempt: &Attempt<'_>, result: AttemptResult) -> Decision {
+    decide_with(attempt, result, Vec::new())
+}
+
+/// The same for a handler that has enqueued `follow_ups`.
+pub(crate) fn decide_with(
+    attempt: &Attempt<'_>,
+    result: AttemptResult,
+    follow_ups: Vec<NewMessage>,
+) -> Decision {
+    let response = match (&result, attempt.history) {
+        (AttemptResult::Delivered(delivered), Some(_)) => delivered.response.clone(),
+        _ => None,
+    };
+    let mut decision = writes(attempt, result);
+    decision.messages.splice(..0, follow_ups);
+    decision.entry = attempt.entry(&decision, response).map(Box::new);
+    decision
+}
+
+fn writes(attempt: &Attempt<'_>, result: AttemptResult) -> Decision {
     let tally = attempt.row.tally;
     let given_back = || attempt.decision(Action::Reschedule, uncounted(tally), Ending::Released);
     let removed = || attempt.decision(Action::Remove, Tally::default(), Ending::Delivered);
@@ -154,6 +181,29 @@ impl Attempt<'_> {
         let redrives = if matches!(role, Role::Deciding) { 0 } else { self.row.tally.redrives };
         let parent = KeyParent::of_message(&self.store.name, &self.row.envelope);
         parent.after_redrives(redrives).provider_key(role)
+    }
+
+    /// What history keeps of `decision`. A message that is only given back leaves nothing.
+    fn entry(&self, decision: &Decision, response: Option<Response>) -> Option<NewEntry> {
+        let (keep, disposition) = (self.history?, &decision.disposition);
+        let ending = match decision.ending? {
+            Ending::Released => return None,
+            Ending::Delivered => AttemptEnding::Delivered,
+            Ending::Retried => AttemptEnding::Retried,
+            Ending::Postponed => AttemptEnding::Postponed,
+            Ending::Dead => AttemptEnding::Dead,
+            Ending::Awaiting => AttemptEnding::Awaiting,
+        };
+        let response = response.map(|it| it.cut_to(self.store.max_response));
+        let ended = Ended {
+            ending,
+            took: self.running_for,
+            wait: (disposition.action == Action::Reschedule).then_some(disposition.delay),
+            failure: disposition.failure.as_ref(),
+            response: response.as_ref(),
+            follow_ups: &decision.messages,
+        };
+        Some(history::of_attempt(self.row, &ended, keep))
     }
 
     /// The message falls due when the wait ends, and dies then.
@@ -281,7 +331,8 @@ impl Decision {
     /// The bytes that it holds beyond its message's own.
     pub(crate) fn size(&self) -> usize {
         let content = self.rewrite.as_ref().and_then(|rewrite| rewrite.answer.content.as_ref());
-        content.into_iter().chain(&self.disposition.failure).map(Bytes::len).sum()
+        let kept = self.entry.as_ref().and_then(|entry| entry.content.as_ref());
+        content.into_iter().chain(kept).chain(&self.disposition.failure).map(Bytes::len).sum()
     }
 
     fn due(mut self, delay: Duration, at: Option<Timestamp>) -> Self {

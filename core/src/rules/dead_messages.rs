@@ -23,7 +23,7 @@ const PROVIDER_MEMORY: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Redrive {
-    force: bool,
+    pub(crate) force: bool,
     pub(crate) new_key: bool,
 }
 

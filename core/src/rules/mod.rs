@@ -4,6 +4,8 @@ pub(crate) mod attempt;
 pub(crate) mod compensation;
 pub(crate) mod controls;
 pub(crate) mod dead_messages;
+pub(crate) mod estimate;
+pub(crate) mod history;
 pub(crate) mod lease;
 pub(crate) mod notice;
 pub(crate) mod operation;

@@ -8,7 +8,7 @@ use metrics::{
     histogram,
 };
 
-use crate::model::report::{Overview, QueueOverview};
+use crate::model::report::{Accuracy, MessageState, Overview, QueueOverview};
 use crate::model::{Begin, Replay, Result, Space};
 use crate::rules::attempt::Ending;
 
@@ -29,6 +29,8 @@ pub(crate) fn describe() {
     }
     describe! { describe_gauge:
         "onceward_messages" Count "Stored messages, by state."
+        "onceward_messages_inexact" Count "Whether that count of messages is capped or estimated: 1 or 0."
+        "onceward_unfinished_inexact" Count "Whether the counts of what is unfinished are capped or estimated: 1 or 0."
         "onceward_oldest_due_seconds" Seconds "How long a queue's oldest due message has been due."
         "onceward_paused" Count "Whether a whole queue is paused: 1 or 0."
         "onceward_paused_tenants" Count "How many of a queue's tenants are paused."
@@ -71,16 +73,13 @@ pub(crate) fn overview<'a>(overview: &Overview, emptied: impl Iterator<Item = &'
     let emptied: Vec<_> =
         emptied.map(|name| QueueOverview { name: name.clone(), ..Default::default() }).collect();
     for queue in overview.queues.iter().chain(&emptied) {
-        let counts = [
-            ("due", queue.due),
-            ("scheduled", queue.scheduled),
-            ("leased", queue.leased),
-            ("blocked", queue.blocked),
-            ("dead", queue.dead),
-        ];
-        for (state, count) in counts {
-            gauge!("onceward_messages", "queue" => queue.name.clone(), "state" => state)
-                .set(count as f64);
+        for state in MessageState::ALL {
+            let (count, labels) = (
+                queue.count(state),
+                [("queue", queue.name.clone()), ("state", state.as_str().into())],
+            );
+            gauge!("onceward_messages", &labels).set(count.number as f64);
+            gauge!("onceward_messages_inexact", &labels).set(is_inexact(count.accuracy));
         }
         gauge!("onceward_oldest_due_seconds", "queue" => queue.name.clone())
             .set(queue.oldest_due.unwrap_or_default());
@@ -97,9 +96,14 @@ pub(crate) fn overview<'a>(overview: &Overview, emptied: impl Iterator<Item = &'
         gauge!(name, "state" => "running").set(unfinished.running as f64);
         gauge!(name, "state" => "processing").set(unfinished.processing as f64);
         gauge!(name, "state" => "failed").set(unfinished.failed as f64);
+        gauge!("onceward_unfinished_inexact", "kind" => kind).set(is_inexact(unfinished.accuracy));
         gauge!("onceward_oldest_running_seconds", "kind" => kind)
             .set(unfinished.oldest_running.unwrap_or_default());
     }
+}
+
+fn is_inexact(accuracy: Accuracy) -> u8 {
+    (accuracy != Accuracy::Exact).into()
 }
 
 pub(crate) fn overview_under_old_names(overview: &Overview) {

@@ -1,6 +1,6 @@
 use super::borrowed::Borrowed;
 use super::claim_context::ClaimContext;
-use super::intervene::{self, AdminAction, Witness};
+use super::intervene::{self, AdminAction, Touched, Witness};
 use super::prepare;
 use super::shared::Shared;
 use super::unit_of_work::UnitOfWork;
@@ -141,7 +141,8 @@ impl<'a, B: Backend, T: Borrowed<B>> CallerTransaction<'a, B, T> {
         self.store.settings.require_revision_2("cancelling")?;
         self.require_transaction(no_transaction).await?;
         let id = OperationName::of_request(tenant, key).id();
-        let cancellation = intervene::cancel(&mut *self.session(), &id).await?;
+        let cancellation =
+            intervene::cancel(&mut *self.session(), &id, &mut Touched::default()).await?;
         self.store.crashes.reach(CrashPoint::BeforeCommit).await.map(|()| cancellation)
     }
 
@@ -165,7 +166,8 @@ impl<'a, B: Backend, T: Borrowed<B>> CallerTransaction<'a, B, T> {
     ) -> Result<Intervention> {
         self.require_transaction(no_transaction).await?;
         let id = OperationName::of_request(tenant, key).id();
-        let intervention = intervene::apply_on(&mut *self.session(), &id, action).await?;
+        let intervention =
+            intervene::apply_on(&mut *self.session(), &id, action, &mut Touched::default()).await?;
         self.store.crashes.reach(CrashPoint::BeforeCommit).await.map(|()| intervention)
     }
 

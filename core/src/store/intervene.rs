@@ -1,22 +1,19 @@
 //! Changes to an operation that come from neither its holder nor its worker.
 
-use super::borrowed::OnConnection;
 use super::claim_context::checked_answer;
-use super::shared::Shared;
 use crate::contract::{
-    Action, Backend, Disposition, Lookup, MessageRow, NewMessage, OperationRow, Rewrite, Selection,
-    Session, State, Transaction,
+    Action, Disposition, Lookup, MessageRow, NewMessage, OperationRow, Rewrite, Selection, Session,
+    State,
 };
 use crate::format::answer::{Answer, Marks, encode_failure};
 use crate::model::report::MessageState;
 use crate::model::{
-    Cancellation, Error, Failure, Intervention, Isolation, Key, OperationId, Outcome, Response,
-    Result, Settings, Status, Subject, Tenant, Token, check_id,
+    Cancellation, Error, Failure, Intervention, Key, OperationId, Outcome, Response, Result,
+    Settings, Status, Subject, Tenant, Token, check_id,
 };
 use crate::rules::compensation::Compensation;
 use crate::rules::operation::{Event, Phase, next_state, status, transition};
 use crate::rules::{notice, stop};
-use crate::runtime::calls::retry_conflicts;
 
 /// An event from outside, with what it stores.
 #[derive(Debug)]
@@ -72,31 +69,20 @@ impl AdminAction {
     }
 }
 
-/// Carries out `action` in a transaction of its own.
-pub(crate) async fn apply<B: Backend>(
-    store: &Shared<B>,
-    id: &OperationId,
-    action: &AdminAction,
-) -> Result<Intervention> {
-    let intervention = retry_conflicts(|| async {
-        let mut transaction = store.backend.begin(Isolation::ReadCommitted).await?;
-        let mut session =
-            OnConnection { backend: &*store.backend, connection: transaction.connection() };
-        let intervention = apply_on(&mut session, id, action).await?;
-        transaction.commit().await.map(|()| intervention)
-    })
-    .await?;
-    // The deciding message may have been holding back its ordering key, and a notice may be due.
-    store.notifier.wake_everywhere(None);
-    Ok(intervention)
+/// The messages that a change to an operation concerned, for history.
+#[derive(Debug, Default)]
+pub(crate) struct Touched {
+    pub(crate) deciding: Option<MessageRow>,
+    pub(crate) follow_up: Option<NewMessage>,
 }
 
-pub(super) async fn apply_on(
+pub(crate) async fn apply_on(
     session: &mut dyn Session,
     id: &OperationId,
     action: &AdminAction,
+    touched: &mut Touched,
 ) -> Result<Intervention> {
-    let mut locked = match Locked::take(session, id, action.event()).await? {
+    let mut locked = match Locked::take(session, id, action.event(), touched).await? {
         Ok(locked) => locked,
         Err(status) => return Ok(status.map_or(Intervention::NotFound, Intervention::Refused)),
     };
@@ -113,8 +99,12 @@ pub(super) async fn apply_on(
     locked.settle(locked.removals(), None).await.map(|()| Intervention::Applied)
 }
 
-pub(super) async fn cancel(session: &mut dyn Session, id: &OperationId) -> Result<Cancellation> {
-    let mut locked = match Locked::take(session, id, Event::Cancel).await? {
+pub(crate) async fn cancel(
+    session: &mut dyn Session,
+    id: &OperationId,
+    touched: &mut Touched,
+) -> Result<Cancellation> {
+    let mut locked = match Locked::take(session, id, Event::Cancel, touched).await? {
         Ok(locked) => locked,
         Err(status) => return Ok(status.map_or(Cancellation::NotFound, Cancellation::Refused)),
     };
@@ -165,6 +155,7 @@ struct Locked<'a> {
     id: OperationId,
     row: OperationRow,
     deciding: Vec<MessageRow>,
+    touched: &'a mut Touched,
 }
 
 impl<'a> Locked<'a> {
@@ -174,6 +165,7 @@ impl<'a> Locked<'a> {
         session: &'a mut dyn Session,
         id: &OperationId,
         event: Event,
+        touched: &'a mut Touched,
     ) -> Result<Result<Self, Option<Status>>> {
         let mut deciding = session.lock_messages(Selection::Deciding(id)).await?;
         let Some(row) = session.lock(id).await? else { return Ok(Err(None)) };
@@ -188,7 +180,8 @@ impl<'a> Locked<'a> {
                 return Err(Error::lost_race());
             }
         }
-        Ok(Ok(Self { session, id: *id, row, deciding }))
+        touched.deciding = deciding.first().cloned();
+        Ok(Ok(Self { session, id: *id, row, deciding, touched }))
     }
 
     async fn resolve(&mut self, resolution: &Resolution) -> Result<Intervention> {
@@ -263,9 +256,10 @@ impl<'a> Locked<'a> {
         if !dispositions.is_empty() {
             self.session.settle(&dispositions).await?;
         }
-        if let Some(message) = message {
-            self.session.enqueue(&[message]).await?;
+        if message.is_some() {
+            self.session.enqueue(message.as_slice()).await?;
         }
+        self.touched.follow_up = message;
         Ok(())
     }
 }

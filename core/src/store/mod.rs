@@ -8,6 +8,8 @@ mod caller;
 mod claim;
 mod claim_context;
 mod controls;
+pub(crate) mod counts;
+mod history;
 pub(crate) mod intervene;
 mod key_guard;
 mod notifier;

@@ -80,7 +80,7 @@ impl<B: Backend> Executor<B> {
         }
         let crashes = &worker.store.0.crashes;
         crashes.reach(CrashPoint::AfterLease).await.ok()?;
-        let started = Instant::now();
+        let started = *message.started_at.get_or_init(Instant::now);
         // This also catches a panic in the handler's destructors, which run when it is cut short.
         let result = AssertUnwindSafe(self.call_handler(message)).catch_unwind().await;
         let took = started.elapsed();

@@ -27,6 +27,8 @@ pub(super) struct LeasedMessage {
     pub(super) leased_at: Instant,
     /// When it was granted.
     pub(super) arrived_at: Instant,
+    /// When its handler started.
+    pub(super) started_at: OnceLock<Instant>,
     pub(super) timer: Arc<LeaseTimer>,
     pub(super) outage: OutageWatch,
     /// Its decision's share of the bytes that may wait for the settler.
@@ -53,6 +55,7 @@ impl LeasedMessage {
             token: request.token,
             leased_at,
             arrived_at,
+            started_at: OnceLock::new(),
             timer,
             outage: OutageWatch::default(),
             settler_room: OnceLock::new(),

@@ -1,10 +1,10 @@
-//! Listens for wake-ups from other processes, and purges expired operations. Neither task returns.
+//! Listens for wake-ups from other processes, and purges what has expired. Neither task returns.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::contract::Backend;
+use crate::contract::{Backend, Entries};
 use crate::model::limits::{BATCH, CALL_TIMEOUT};
 use crate::rules::retry::{Backoff, OUTAGE};
 use crate::runtime::calls::{back_off, with_timeout};
@@ -35,9 +35,13 @@ pub(super) async fn purge<B: Backend>(store: Store<B>, interval: Duration) {
         back_off(&mut delays).await;
         loop {
             let started = Instant::now();
-            match with_timeout(CALL_TIMEOUT, store.backend().purge(BATCH)).await {
+            let batch = async {
+                let keys = store.backend().purge(BATCH).await?;
+                telemetry::purged(keys);
+                Ok(keys.max(store.backend().delete_history(Entries::Expired, BATCH).await?))
+            };
+            match with_timeout(CALL_TIMEOUT, batch).await {
                 Ok(rows) => {
-                    telemetry::purged(rows);
                     if rows < BATCH as u64 {
                         break;
                     }

@@ -24,6 +24,7 @@ mod prefetcher;
 mod queue_worker;
 mod restart;
 mod run_due;
+mod samples;
 mod search;
 mod settlement;
 mod settler;

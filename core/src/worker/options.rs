@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::model::{Error, Limit, Result, Settings, check_name, limits};
+use crate::rules::history::Keep;
 use crate::rules::retry::RetryPolicy;
 
 /// Bounds concurrency and prefetch, since each handler is a task and each lease must be renewed in time.
@@ -24,6 +25,7 @@ pub struct Queue {
     pub(super) notice_queue: Option<String>,
     pub(super) fair: bool,
     pub(super) limits: Vec<Limit>,
+    pub(super) history: Option<Keep>,
 }
 
 impl Queue {
@@ -39,6 +41,7 @@ impl Queue {
             notice_queue: None,
             fair: false,
             limits: Vec::new(),
+            history: None,
         }
     }
 
@@ -98,7 +101,24 @@ impl Queue {
         self
     }
 
+    /// Keeps a record of each attempt for `period`, for the [timeline](crate::admin::Admin::timeline):
+    /// its time, its ending, its failure's class and the provider's status. It commits with the settlement.
+    ///
+    /// The worker also stores [samples](crate::admin::Admin::samples) of the queue, for charts.
+    pub fn history(self, period: Duration) -> Self {
+        Self { history: Some(Keep { period: limits::period(period), payloads: false }), ..self }
+    }
+
+    /// Like [`history`](Self::history), and also keeps the payload, each failure's detail and the
+    /// provider's answers, until they expire or are redacted.
+    pub fn history_with_payloads(self, period: Duration) -> Self {
+        Self { history: Some(Keep { period: limits::period(period), payloads: true }), ..self }
+    }
+
     pub(super) fn check(&self, store: &Settings) -> Result<()> {
+        if self.history.is_some() {
+            store.require_revision_2("history")?;
+        }
         if self.fair || !self.limits.is_empty() {
             store.require_revision_2("a fair or limited queue")?;
         }
@@ -113,6 +133,7 @@ impl Queue {
             ),
             (self.max_bytes > 0, "a byte budget above zero"),
             (!self.timeout.is_zero(), "a timeout above zero"),
+            (self.history.is_none_or(|it| !it.period.is_zero()), "a period of history above zero"),
             (self.retry.max_attempts > 0, "at least one attempt"),
             (self.notice_queue.as_ref() != Some(&self.name), "another queue for its notices"),
         ];

@@ -1,6 +1,6 @@
 //! What the parts that work on one queue share: its settings, and its calls to the database.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -31,6 +31,9 @@ pub(super) struct QueueWorker<B> {
     /// Whether due messages wait for a settlement to make room under a limit.
     pub(super) held_back: AtomicBool,
     pub(super) metrics: QueueMetrics,
+    /// Deliveries and failed attempts since the last sample.
+    pub(super) delivered: AtomicU64,
+    pub(super) failed: AtomicU64,
     /// Set only in an application's test.
     pub(super) observer: OnceLock<Arc<Observer>>,
 }
@@ -55,12 +58,16 @@ impl<B: Backend> QueueWorker<B> {
             health,
             prefetcher,
             metrics,
+            delivered: AtomicU64::new(0),
+            failed: AtomicU64::new(0),
             observer: OnceLock::new(),
         })
     }
 
     pub(super) fn attempt<'a>(&'a self, message: &'a LeasedMessage) -> Attempt<'a> {
-        self.attempt_on(&message.row, message.token, message.leased_at.elapsed())
+        let attempt = self.attempt_on(&message.row, message.token, message.leased_at.elapsed());
+        let running_for = attempt.history.and(message.started_at.get()).map(Instant::elapsed);
+        Attempt { running_for, ..attempt }
     }
 
     pub(super) fn attempt_on<'a>(
@@ -70,7 +77,8 @@ impl<B: Backend> QueueWorker<B> {
         elapsed: Duration,
     ) -> Attempt<'a> {
         let (retry, notice_queue) = (self.queue.retry, self.queue.notice_queue.as_deref());
-        Attempt { row, token, elapsed, retry, notice_queue, store: &self.store.0.settings }
+        let (store, history) = (&self.store.0.settings, self.queue.history);
+        Attempt { row, token, elapsed, retry, notice_queue, store, history, running_for: None }
     }
 
     /// Decides on a message for which no handler has run, and frees its slot.
@@ -133,7 +141,8 @@ impl<B: Backend> QueueWorker<B> {
         if !messages.is_empty() {
             backend.enqueue(connection, &messages).await?;
         }
-        Ok(results)
+        let entries = applied().filter_map(|it| it.entry.as_deref().cloned()).collect();
+        self.store.0.record(connection, entries).await.map(|()| results)
     }
 
     /// Counts and logs decisions that have been committed, and wakes the workers that they concern.
@@ -141,6 +150,11 @@ impl<B: Backend> QueueWorker<B> {
         let (notifier, mut wake, mut released) = (&self.store.0.notifier, false, false);
         for decision in applied(decisions, results) {
             decision.ending.into_iter().for_each(|ending| self.metrics.ended(ending));
+            if let Some(failed) = decision.entry.as_ref().and(decision.has_failed()) {
+                let is_delivery = decision.ending != Some(Ending::Postponed) && !failed;
+                self.delivered.fetch_add(is_delivery.into(), Ordering::Relaxed);
+                self.failed.fetch_add(failed.into(), Ordering::Relaxed);
+            }
             self.observer.get().inspect(|observer| observer.stored(decision));
             if let Some(death) = &decision.death {
                 tracing::warn!(

@@ -11,7 +11,7 @@ use crate::model::limits::FAILOVER_TIMEOUT;
 use crate::model::{
     Delivered, DeliveryError, Error, Failure, Message, NewMessage, Result, Token, debug_fields,
 };
-use crate::rules::attempt::{Attempt, AttemptResult, decide};
+use crate::rules::attempt::{Attempt, AttemptResult, decide_with};
 use crate::rules::retry::{CONTENTION, OUTAGE};
 use crate::runtime::calls::{back_off, with_timeout};
 use crate::runtime::crash::CrashPoint;
@@ -183,10 +183,10 @@ impl<B: Backend> SettlementTransaction<B> {
     }
 
     async fn commit(mut self, result: AttemptResult) -> Result<Settled> {
-        let mut decision = decide(&self.attempt(), result);
         let follow_ups =
             std::mem::take(&mut self.messages).into_iter().map(|it| self.follow_up(it));
-        decision.messages.splice(..0, follow_ups.collect::<Result<Vec<_>>>()?);
+        let follow_ups = follow_ups.collect::<Result<_>>()?;
+        let decision = decide_with(&self.attempt(), result, follow_ups);
         let crashes = &self.worker.store.0.crashes;
         crashes.reach(CrashPoint::DuringSettlement).await?;
         let (mut transaction, _) = ScopeGuard::into_inner(self.open);

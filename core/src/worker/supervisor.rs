@@ -11,7 +11,7 @@ use super::handler::AnyHandler;
 use super::health::Health;
 use super::options::Queue;
 use super::queue_worker::QueueWorker;
-use super::{deadlines, lease_keeper, maintenance, pipeline, restart};
+use super::{deadlines, lease_keeper, maintenance, pipeline, restart, samples};
 use crate::contract::Backend;
 use crate::model::limits::CALL_TIMEOUT;
 use crate::model::{Result, debug_fields};
@@ -79,6 +79,11 @@ impl<B: Backend> Worker<B> {
             let worker = executor.worker.clone();
             let name = worker.queue.name.clone();
             pipelines.spawn(pipeline::run(executor, poll));
+            if worker.queue.history.is_some() {
+                let worker = worker.clone();
+                background
+                    .spawn(self.supervised(&name, move |_| samples::take(worker.clone(), poll)));
+            }
             let watched = worker.clone();
             background.spawn(self.supervised(&name, move |_| {
                 let worker = watched.clone();

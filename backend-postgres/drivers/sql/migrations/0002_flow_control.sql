@@ -1,9 +1,9 @@
 -- It is set only where a message's tenant is not its operation's, so older rows and writers need no change.
 ALTER TABLE "{schema}".messages ADD COLUMN own_tenant text COLLATE "C";
 
--- The same rows as messages_due. The planner cannot see that the two conditions are the same, so each
--- statement can use only the index that it is written for, whatever the statistics say.
-CREATE INDEX messages_by_tenant ON "{schema}".messages (queue, ({tenant}), visible_at, row_id) WHERE stage + 0 = 0;
+-- Every message, for turns between tenants and for counts. The planner cannot see that `stage + 0` is
+-- `stage`, so each statement can use only the index that it is written for, whatever the statistics say.
+CREATE INDEX messages_by_tenant ON "{schema}".messages (queue, (stage + 0), ({tenant}), visible_at, row_id) WHERE stage + 0 >= 0;
 
 -- Pauses and limits.
 CREATE TABLE "{schema}".controls (

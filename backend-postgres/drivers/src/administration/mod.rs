@@ -9,16 +9,18 @@ use onceward::Result;
 use onceward::admin::{BlockedKey, Finding, Overview};
 use onceward::contract::sql::{Migrator, Row};
 use onceward::contract::{
-    Administration, MessageQuery, MessageRow, Migration, OperationQuery, OperationRow,
-    SchemaVersion, Transaction, async_trait,
+    Administration, Count, Entries, EntryRow, Find, HistoryQuery, MessageQuery, MessageRow,
+    Migration, OperationId, OperationName, OperationQuery, OperationRow, RowRange, SchemaVersion,
+    Transaction, async_trait,
 };
 
 use crate::backend::Postgres;
 use crate::connection::{Begin, Held};
 use crate::driver::Driver;
+use crate::history;
 use crate::query::Query;
 use crate::rows::{self, Columns};
-use crate::statements::{MIGRATIONS, render, sql_file};
+use crate::statements::{BY_INDEX, MIGRATIONS, render, sql_file};
 use crate::transaction::{PostgresTransaction, Source};
 
 impl<D: Driver> Postgres<D> {
@@ -42,9 +44,22 @@ impl<D: Driver> Postgres<D> {
     }
 
     async fn read(&self, query: Query<'_>) -> Result<Vec<Columns>> {
-        let mut transaction = self.begin_admin("").await?;
+        self.read_with("", query).await
+    }
+
+    async fn read_with(&self, settings: &str, query: Query<'_>) -> Result<Vec<Columns>> {
+        let mut transaction = self.begin_admin(settings).await?;
         let rows = self.on(transaction.connection()).fetch(query).await?;
         transaction.commit().await.map(|()| rows)
+    }
+
+    async fn unfinished(&self, settings: &str, cap: Option<usize>) -> Result<Overview> {
+        let (mut overview, query) =
+            (Overview::default(), Query::new(self.sql.overview_operations()));
+        for row in self.read_with(settings, query.bind(cap)).await? {
+            row.unfinished_into(&mut overview)?;
+        }
+        Ok(overview)
     }
 }
 
@@ -83,7 +98,9 @@ impl<D: Driver> Administration for Postgres<D> {
             .bind(query.space as i16)
             .bind(query.scope.as_deref())
             .bind(query.state.map(|state| state as i16))
-            .bind(query.limit);
+            .bind(query.limit)
+            .bind(query.created_since)
+            .bind(query.created_before);
         rows::each(self.read(query).await?, Row::operation)
     }
 
@@ -95,7 +112,11 @@ impl<D: Driver> Administration for Postgres<D> {
             .bind(query.state.map(|state| state as i16))
             .bind(query.limit)
             .bind(query.payloads)
-            .bind(query.tenant.as_deref());
+            .bind(query.tenant.as_deref())
+            .bind(query.operation_key.as_deref())
+            .bind(query.until)
+            .bind(query.created_since)
+            .bind(query.created_before);
         rows::each(self.read(query).await?, Row::message)
     }
 
@@ -105,13 +126,50 @@ impl<D: Driver> Administration for Postgres<D> {
     }
 
     async fn overview(&self) -> Result<Overview> {
-        let mut overview = Overview::default();
         let queues = self.read(Query::new(self.sql.overview_queues())).await?;
+        let mut overview = self.unfinished("", None).await?;
         overview.queues = rows::each(queues, Row::queue_overview)?;
-        for row in self.read(Query::new(self.sql.overview_operations())).await? {
-            row.unfinished_into(&mut overview)?;
-        }
         Ok(overview)
+    }
+
+    async fn count_messages(&self, queue: Option<&str>, cap: usize) -> Result<Vec<Count>> {
+        let query = Query::new(self.sql.count_messages()).bind(queue).bind(cap);
+        rows::each(self.read_with(BY_INDEX, query).await?, Row::message_count)
+    }
+
+    async fn count_unfinished(&self, cap: usize) -> Result<Overview> {
+        self.unfinished(BY_INDEX, Some(cap)).await
+    }
+
+    async fn row_range(&self, after: i64, limit: usize) -> Result<RowRange> {
+        let query = Query::new(self.sql.row_range()).bind(after).bind(limit);
+        rows::only(self.read_with(BY_INDEX, query).await?)?.row_range()
+    }
+
+    async fn find_messages(&self, find: Find<'_>) -> Result<Vec<MessageRow>> {
+        let (rows, decides, id) = match find {
+            Find::Rows(rows) => (rows, None, None),
+            Find::Deciding(operation) => (&[][..], Some(operation), None),
+            Find::DecidingWithId(id) => (&[][..], None, Some(id)),
+        };
+        let query = Query::new(self.sql.find_messages()).bind_all(rows.iter().copied());
+        rows::each(self.read_with(BY_INDEX, query.bind(decides).bind(id)).await?, Row::message)
+    }
+
+    async fn seek_operations(&self, starts: &[OperationId]) -> Result<Vec<OperationName>> {
+        let query = Query::new(self.sql.seek_operations()).bind_all(starts);
+        rows::each(self.read_with(BY_INDEX, query).await?, Row::operation_name)
+    }
+
+    async fn list_history(&self, query: &HistoryQuery) -> Result<Vec<EntryRow>> {
+        rows::each(self.read_with(BY_INDEX, history::list(&self.sql, query)).await?, Row::entry)
+    }
+
+    async fn delete_history(&self, entries: Entries, limit: usize) -> Result<u64> {
+        let mut transaction = self.begin_admin(BY_INDEX).await?;
+        let delete = history::on(&self.sql.delete_history(), entries).bind(limit);
+        let deleted = self.on(transaction.connection()).execute(delete).await?;
+        transaction.commit().await.map(|()| deleted)
     }
 
     async fn purge(&self, limit: usize) -> Result<u64> {
@@ -124,6 +182,7 @@ impl<D: Driver> Administration for Postgres<D> {
             sql_file!("advance_messages"),
             sql_file!("advance_operations"),
             sql_file!("advance_controls"),
+            sql_file!("advance_history"),
         ] {
             let query = Query::new(self.render(sql)).bind(period);
             self.on(transaction.connection()).execute(query).await?;

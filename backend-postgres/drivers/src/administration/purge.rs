@@ -9,6 +9,7 @@ use crate::backend::Postgres;
 use crate::driver::Driver;
 use crate::query::Query;
 use crate::rows;
+use crate::statements::BY_INDEX;
 
 /// The most batches of ordering keys that one purge looks at.
 const MAX_KEY_BATCHES: usize = 100;
@@ -16,8 +17,6 @@ const MAX_KEY_BATCHES: usize = 100;
 const SAMPLE: usize = 100;
 /// A sweep goes on while at least one key in this many is idle.
 const WORTHWHILE: usize = 10;
-/// If the statistics show only one busy key, the planner would scan the table to find any key.
-const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off";
 
 impl<D: Driver> Postgres<D> {
     pub(super) async fn purge_batch(&self, limit: usize) -> Result<u64> {

@@ -2,6 +2,7 @@
 
 pub(super) mod charges;
 pub(super) mod claims;
+pub(super) mod entries;
 pub(super) mod fences;
 pub(super) mod leases;
 pub(super) mod ordering;

@@ -3,6 +3,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::contract::flow::{ControlRow, Lane, Survey, Usage};
+use crate::contract::history::EntryRow;
+use crate::contract::inspection::{Count, RowRange};
 use crate::contract::operations::{OperationRow, ReceiptDetails, State};
 use crate::contract::outbox::{MessageRow, Tally};
 use crate::format::answer::Answer;
@@ -49,10 +51,15 @@ pub trait Row {
         Ok(self.number::<i64>(column)? != 0)
     }
 
+    /// Reads the name of an operation or a receipt.
+    fn operation_name(&self) -> Result<OperationName> {
+        name(self, ["space", "scope", "key"])
+    }
+
     /// Reads an operation or a receipt.
     fn operation(&self) -> Result<OperationRow> {
         Ok(OperationRow {
-            name: name(self, ["space", "scope", "key"])?,
+            name: self.operation_name()?,
             fingerprint: self.required("fingerprint", Self::bytes)?,
             state: State::from_code(self.number("state")?)?,
             lapsed: self.flag("lapsed")?,
@@ -148,6 +155,33 @@ pub trait Row {
         Ok(())
     }
 
+    /// Reads an entry of history. Its `at` is in `stored_at`.
+    fn entry(&self) -> Result<EntryRow> {
+        Ok(EntryRow {
+            at: self.required("stored_at", Self::time)?,
+            number: self.number("number")?,
+            data: self.required("data", Self::bytes)?,
+            content: self.bytes("content")?,
+        })
+    }
+
+    /// Reads a count of messages. Its `count` is in `messages`.
+    fn message_count(&self) -> Result<Count> {
+        Ok(Count {
+            queue: self.required("queue", Self::text)?,
+            state: MessageState::from_code(self.number("state")?)?,
+            count: self.number("messages")?,
+            oldest: self.period("oldest")?,
+            capped: self.flag("capped")?,
+        })
+    }
+
+    /// Reads where some messages end, from `end_row` and `last_row`. NULL is 0.
+    fn row_range(&self) -> Result<RowRange> {
+        let row = |column| self.integer(column).map(Option::unwrap_or_default);
+        Ok(RowRange { end: row("end_row")?, last: row("last_row")? })
+    }
+
     /// Reads a blocked ordering key. Its `row` is in `row_id`.
     fn blocked_key(&self) -> Result<BlockedKey> {
         Ok(BlockedKey {
@@ -180,6 +214,7 @@ pub trait Row {
             failed: self.number("failed")?,
             running: self.number("running")?,
             oldest_running: self.period("oldest_running")?,
+            ..Unfinished::default()
         };
         match Space::from_code(self.number("space")?)? {
             Space::Tenant => overview.operations = unfinished,

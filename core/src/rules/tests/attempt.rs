@@ -31,7 +31,16 @@ fn leased(failures: u32) -> MessageRow {
 fn with_attempt<T>(row: &MessageRow, run: impl FnOnce(&Attempt<'_>) -> T) -> T {
     let (retry, store) = (RetryPolicy::default().max_attempts(MAX_ATTEMPTS), &Settings::default());
     let (token, elapsed, notice_queue) = (Token::default(), Duration::ZERO, Some("notices"));
-    run(&Attempt { row, token, elapsed, retry, notice_queue, store })
+    run(&Attempt {
+        row,
+        token,
+        elapsed,
+        retry,
+        notice_queue,
+        store,
+        history: None,
+        running_for: None,
+    })
 }
 
 fn decision(row: &MessageRow, result: AttemptResult) -> Decision {

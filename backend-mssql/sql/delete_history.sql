@@ -1,0 +1,2 @@
+DELETE TOP (@limit) FROM [{schema}].history WITH (READCOMMITTEDLOCK, READPAST) WHERE {entries};
+SELECT @@ROWCOUNT AS purged;

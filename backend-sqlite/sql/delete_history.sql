@@ -1,0 +1,1 @@
+DELETE FROM {schema}_history WHERE rowid IN (SELECT rowid FROM {schema}_history WHERE {entries} LIMIT ?4)

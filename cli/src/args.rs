@@ -1,7 +1,8 @@
 //! The command line. Doc comments here are the help text.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, value_parser};
 use onceward::{Consumer, Key, Rate, Tenant};
@@ -38,6 +39,12 @@ pub(crate) struct Options {
     /// Do not ask before destroying data or redriving in bulk
     #[arg(long, short, global = true)]
     pub(crate) yes: bool,
+    /// Who you are, for the record of acts; to `acts`, whose to list [default: ONCEWARD_OPERATOR, or your user name]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) by: Option<String>,
+    /// Why you do this, for the record of acts; a pause shows it too
+    #[arg(long, global = true, value_name = "TEXT")]
+    pub(crate) reason: Option<String>,
     /// How long to wait for the database's first answer
     #[arg(long, global = true, default_value = "5s", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub(crate) connect_timeout: Duration,
@@ -62,7 +69,32 @@ pub(crate) enum Command {
 #[derive(Subcommand)]
 pub(crate) enum TableCommand {
     /// Count each queue's messages, and unfinished operations
-    Status,
+    Status {
+        /// Count every message, however long that takes, and estimate nothing
+        #[arg(long)]
+        exact: bool,
+    },
+    /// Show what happened to whatever has this idempotency key, provider key or message id
+    Find {
+        /// The key or the id
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+        /// Only this tenant's
+        #[arg(long, value_parser = parse::name::<Tenant>)]
+        tenant: Option<Tenant>,
+    },
+    /// List what operators have done, newest first
+    Acts {
+        /// Only those that concerned just this tenant
+        #[arg(long, value_parser = parse::name::<Tenant>)]
+        tenant: Option<Tenant>,
+        #[command(flatten)]
+        period: Period,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Serve the dashboard until Ctrl-C, and print its address with a token
+    Dashboard(Dashboard),
     /// List, pause, resume or limit queues
     #[command(subcommand)]
     Queues(Queues),
@@ -77,13 +109,13 @@ pub(crate) enum TableCommand {
         #[command(flatten)]
         limit: Limit,
     },
-    /// List, show, resolve, fail, release or redact operations
+    /// List, show, resolve, fail, cancel, release or redact operations
     #[command(subcommand)]
     Operations(Operations),
     /// List, show, release or redact consumers' receipts
     #[command(subcommand)]
     Inbox(Inbox),
-    /// Delete completed operations and receipts whose retention has passed
+    /// Delete completed operations, receipts and history whose retention has passed
     Purge,
 }
 
@@ -103,6 +135,22 @@ pub(crate) struct Migrate {
     pub(crate) create: bool,
 }
 
+#[derive(Args)]
+pub(crate) struct Dashboard {
+    /// Where to listen; port 0 takes a free one
+    #[arg(long, default_value = "127.0.0.1:7410", value_name = "ADDRESS", value_parser = parse::address)]
+    pub(crate) listen: SocketAddr,
+    /// A name by which browsers reach it, besides its address and localhost; give as many as you need
+    #[arg(long, value_name = "NAME", value_parser = parse::new_name)]
+    pub(crate) host: Vec<String>,
+    /// Refuse every act
+    #[arg(long)]
+    pub(crate) read_only: bool,
+    /// Show payloads, bodies and the details of failures
+    #[arg(long)]
+    pub(crate) show_payloads: bool,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Queues {
     /// List the queues that have messages, pauses or limits
@@ -114,9 +162,6 @@ pub(crate) enum Queues {
         /// End the pause by itself after this long, such as 10m
         #[arg(long = "for", value_name = "TIME", value_parser = parse::period)]
         period: Option<Duration>,
-        /// A note for other operators; by default, that of the pause which this replaces
-        #[arg(long, value_name = "TEXT")]
-        reason: Option<String>,
     },
     /// End the pause of a queue, or of one tenant in it
     #[command(alias = "unpause")]
@@ -210,6 +255,8 @@ pub(crate) struct MessageList {
     #[arg(long, value_name = "ID", value_parser = parse::row_id)]
     pub(crate) after: Option<i64>,
     #[command(flatten)]
+    pub(crate) period: Period,
+    #[command(flatten)]
     pub(crate) limit: Limit,
 }
 
@@ -248,7 +295,13 @@ pub(crate) enum Operations {
         list: OperationList,
     },
     /// Show an operation, with its response or failure
-    Show(OperationName),
+    Show {
+        #[command(flatten)]
+        name: OperationName,
+        /// Also its messages, their attempts, and what operators did
+        #[arg(long)]
+        timeline: bool,
+    },
     /// Complete a processing or failed operation with the response that every retry will get
     Resolve {
         #[command(flatten)]
@@ -273,6 +326,8 @@ pub(crate) enum Operations {
         #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
         detail: String,
     },
+    /// Stop a processing operation; it is then failed
+    Cancel(OperationName),
     /// Delete a failed operation, so that a retry runs afresh
     Release(OperationName),
     /// Take a running standalone operation from a holder that has hung; it is then failed
@@ -294,7 +349,7 @@ pub(crate) enum Operations {
         /// The idempotency key
         #[arg(value_parser = parse::key)]
         key: Option<Key>,
-        /// All of the tenant's
+        /// Erase the tenant: all its operations, its dead messages and its history
         #[arg(long)]
         all: bool,
     },
@@ -311,7 +366,13 @@ pub(crate) enum Inbox {
         list: OperationList,
     },
     /// Show a receipt, with its payload or failure
-    Show(ReceiptName),
+    Show {
+        #[command(flatten)]
+        name: ReceiptName,
+        /// Also its messages, their attempts, and what operators did
+        #[arg(long)]
+        timeline: bool,
+    },
     /// Delete a failed receipt, so that a redelivery runs afresh
     Release(ReceiptName),
     /// Take a running receipt from a consumer that has hung; it is then failed
@@ -335,6 +396,8 @@ pub(crate) struct OperationList {
     /// Continue where an earlier page ended
     #[arg(long, value_name = "CURSOR")]
     pub(crate) after: Option<String>,
+    #[command(flatten)]
+    pub(crate) period: Period,
     #[command(flatten)]
     pub(crate) limit: Limit,
 }
@@ -379,6 +442,16 @@ pub(crate) struct ResponseArgs {
     /// A header; give as many as you need
     #[arg(long, value_name = "NAME: VALUE")]
     pub(crate) header: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Period {
+    /// Only from this time on, such as 2026-05-01T14:00Z, or from this long ago, such as 2h
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    pub(crate) since: Option<SystemTime>,
+    /// Only before this time, or longer ago than this
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    pub(crate) until: Option<SystemTime>,
 }
 
 #[derive(Args)]

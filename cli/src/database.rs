@@ -18,8 +18,8 @@ use tokio::time::timeout;
 
 use crate::address::{Address, Dialect};
 use crate::args::Options;
-use crate::console;
 use crate::exit::Exit;
+use crate::{console, parse};
 
 /// Bounds the closing of connections, which must not hold up the result.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,6 +35,8 @@ pub(crate) enum IfMissing {
 
 pub(crate) struct Database {
     pub(crate) admin: Admin,
+    pub(crate) operator: String,
+    pub(crate) reason: Option<String>,
     /// The schema's version. An error in reading it is kept for the command, since `doctor` can
     /// explain it.
     version: onceward::Result<SchemaVersion>,
@@ -64,7 +66,14 @@ impl Database {
             .await
             .unwrap_or_else(|_| Err(Exit::Unavailable.because(format!("no answer within {limit}"))))
             .with_context(|| format!("cannot open {display_name}"))?;
-        Ok(Self { admin, version, display_name, schema, confirmed: options.yes, closing })
+        let tidy = |text: &String| text.trim_matches(parse::is_invisible).to_owned();
+        let operator = options.by.clone().or_else(|| std::env::var("ONCEWARD_OPERATOR").ok());
+        let operator = operator.as_ref().map(tidy).filter(|name| !name.is_empty());
+        let operator = operator.or_else(|| whoami::username().ok()).unwrap_or_default();
+        let reason = options.reason.as_deref().map(|it| parse::without_line_end(it).to_owned());
+        let admin = reason.iter().fold(admin.acting_as(&operator), Admin::because);
+        let confirmed = options.yes;
+        Ok(Self { admin, operator, reason, version, display_name, schema, confirmed, closing })
     }
 
     pub(crate) fn version(&self) -> Result<SchemaVersion> {

@@ -1,8 +1,9 @@
 //! Reads arguments as people type and paste them.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use onceward::{Key, KeyPolicy, Rate};
 
@@ -54,6 +55,27 @@ pub(crate) fn bare(text: &str) -> &str {
 /// In any letter case, so `10M` is ten minutes and not ten months.
 pub(crate) fn period(text: &str) -> Result<Duration, humantime::DurationError> {
     humantime::parse_duration(&bare(text).to_lowercase())
+}
+
+/// A time with its offset, a date or a time in UTC, or a period before now.
+pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let text = bare(text).to_lowercase();
+    let in_utc = || jiff::tz::TimeZone::UTC.to_timestamp(text.parse()?);
+    let at = text.parse::<jiff::Timestamp>().or_else(|_| in_utc());
+    let ago = || period(text.trim_end_matches("ago")).ok();
+    let time = at.ok().and_then(|at| at.try_into().ok());
+    time.or_else(|| Some(SystemTime::now().checked_sub(ago()?).unwrap_or(UNIX_EPOCH)))
+        .ok_or("write a time such as 2026-05-01T14:00Z, or how long ago, such as 90m")
+}
+
+/// A host and a port. A port alone is on loopback.
+pub(crate) fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = bare(text);
+    let address = match text.trim_start_matches(':').parse() {
+        Ok(port) => Some((std::net::Ipv4Addr::LOCALHOST, port).into()),
+        Err(_) => text.to_socket_addrs().ok().and_then(|mut found| found.next()),
+    };
+    address.ok_or("write a host and a port, such as 127.0.0.1:7410")
 }
 
 pub(crate) fn count(text: &str) -> Result<u32, &'static str> {

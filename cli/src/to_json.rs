@@ -1,9 +1,12 @@
 //! The JSON form of what is stored. Scripts rely on it, and `docs/operate/cli.md` describes it.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use onceward::admin::{LimitInfo, MessageInfo, MessageState, PauseInfo, QueueOverview};
+use onceward::admin::{
+    Accuracy, ActInfo, AttemptInfo, Event, EventKind, LimitInfo, MessageInfo, MessageName,
+    MessageState, PauseInfo, QueueOverview, Timeline,
+};
 use onceward::{Failure, LimitScope, OperationInfo, Outcome, Response, Status, Subject, Tenant};
 use serde_json::{Value, json};
 
@@ -20,7 +23,7 @@ pub(crate) fn message(message: &MessageInfo, content: Content) -> Value {
         "queue": message.queue,
         "tenant": message.tenant.as_ref().map(Tenant::as_str),
         "provider_key": message.id,
-        "state": message_state(message.state),
+        "state": message.state.as_str(),
         "type": message.message_type,
         "content_type": message.content_type,
         "ordering_key": message.ordering_key,
@@ -43,8 +46,13 @@ pub(crate) fn message(message: &MessageInfo, content: Content) -> Value {
     value
 }
 
+const STATES: [MessageState; 5] = {
+    use MessageState::{Blocked, Dead, Due, Leased, Scheduled};
+    [Due, Scheduled, Leased, Blocked, Dead]
+};
+
 pub(crate) fn queue(queue: &QueueOverview) -> Value {
-    json!({
+    let mut value = json!({
         "name": queue.name,
         "due": queue.due,
         "scheduled": queue.scheduled,
@@ -56,6 +64,95 @@ pub(crate) fn queue(queue: &QueueOverview) -> Value {
         "fair": queue.controls.fair,
         "pauses": queue.controls.pauses.iter().map(pause).collect::<Value>(),
         "limits": queue.controls.limits.iter().map(limit).collect::<Value>(),
+    });
+    for state in STATES {
+        if let Some(accuracy) = accuracy(queue.count(state).accuracy) {
+            value["inexact"][state.as_str()] = accuracy.into();
+        }
+    }
+    value
+}
+
+/// The same for a table, where a count carries its mark and an age its unit.
+pub(crate) fn queue_to_show(overview: &QueueOverview) -> Value {
+    let mut value = queue(overview);
+    for state in STATES {
+        value[state.as_str()] = overview.count(state).to_string().into();
+    }
+    let seconds = overview.oldest_due.map(|age| Duration::from_secs(age.as_secs()));
+    value["age"] = seconds.map(|age| humantime::format_duration(age).to_string()).into();
+    value
+}
+
+pub(crate) fn accuracy(accuracy: Accuracy) -> Option<&'static str> {
+    match accuracy {
+        Accuracy::Exact => None,
+        Accuracy::Capped => Some("capped"),
+        _ => Some("estimated"),
+    }
+}
+
+pub(crate) fn timeline(timeline: &Timeline) -> Value {
+    json!({
+        "events": timeline.events.iter().map(event).collect::<Value>(),
+        "messages": timeline.messages.iter().map(|it| message(it, Content::Without)).collect::<Value>(),
+        "truncated": timeline.truncated,
+        "partly_searched": timeline.partly_searched,
+    })
+}
+
+fn event(event: &Event) -> Value {
+    let (kind, details) = match &event.kind {
+        EventKind::Requested => ("requested", None),
+        EventKind::Enqueued => ("enqueued", None),
+        EventKind::NewKey => ("new_key", None),
+        EventKind::Attempt(it) => ("attempt", Some(attempt(it))),
+        EventKind::Act(it) => ("act", Some(act(it))),
+        EventKind::Finished(it) => ("finished", Some(json!({ "status": status(it) }))),
+        _ => ("unknown", None),
+    };
+    let follow_up = |(queue, id): &_| json!({ "queue": queue, "provider_key": id });
+    let mut value = json!({
+        "follow_ups": event.kind.follow_ups().iter().map(follow_up).collect::<Value>(),
+        "at": exact_time(event.at),
+        "kind": kind,
+        "summary": event.kind.to_string(),
+        "message": event.message.as_ref().map(message_name),
+    });
+    details.into_iter().for_each(|details| value[kind] = details);
+    value
+}
+
+pub(crate) fn message_name(name: &MessageName) -> Value {
+    let tenant = name.tenant.as_ref().map(Tenant::as_str);
+    json!({ "id": name.row, "queue": name.queue, "provider_key": name.id, "tenant": tenant, "decides": name.decides })
+}
+
+fn attempt(attempt: &AttemptInfo) -> Value {
+    json!({
+        "number": attempt.number,
+        "ending": attempt.ending.as_str(),
+        "took_seconds": attempt.took.map(|it| it.as_secs_f64()),
+        "wait_seconds": attempt.wait.map(|it| it.as_secs_f64()),
+        "after_lapse": attempt.after_lapse,
+        "status": attempt.status,
+        "failure": attempt.failure.as_ref().map(|it| failure(it, Content::With)),
+        "response": attempt.response.as_ref().map(|it| response(it, Content::With)),
+        "payload": attempt.payload.as_deref().map(bytes),
+    })
+}
+
+pub(crate) fn act(act: &ActInfo) -> Value {
+    json!({
+        "at": exact_time(act.at),
+        "action": act.action,
+        "detail": (!act.detail.is_empty()).then_some(&act.detail),
+        "by": act.by,
+        "reason": act.reason,
+        "queue": act.queue,
+        "tenant": act.tenant.as_ref().map(Tenant::as_str),
+        "subject": act.subject.as_ref().map(subject),
+        "messages": (act.messages > 0).then_some(act.messages),
     })
 }
 
@@ -133,17 +230,6 @@ pub(crate) fn status(status: &Status) -> &'static str {
     }
 }
 
-pub(crate) fn message_state(state: MessageState) -> &'static str {
-    match state {
-        MessageState::Due => "due",
-        MessageState::Scheduled => "scheduled",
-        MessageState::Leased => "leased",
-        MessageState::Blocked => "blocked",
-        MessageState::Dead => "dead",
-        _ => "unknown",
-    }
-}
-
 fn failure(failure: &Failure, content: Content) -> Value {
     let mut value = json!({
         "class": failure.class(),
@@ -179,4 +265,8 @@ fn bytes(bytes: &[u8]) -> Value {
 
 fn time(time: SystemTime) -> Value {
     humantime::format_rfc3339_seconds(time).to_string().into()
+}
+
+fn exact_time(time: SystemTime) -> Value {
+    humantime::format_rfc3339_millis(time).to_string().into()
 }

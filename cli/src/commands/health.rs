@@ -1,9 +1,7 @@
 //! `status`, `blocked` and `doctor`.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use onceward::admin::{QueueOverview, Severity};
+use onceward::admin::{Accuracy, Severity};
 use serde_json::{Value, json};
 
 use super::queues;
@@ -29,16 +27,10 @@ const KEYS: &[(&str, &str)] = &[
     ("DEAD", "/dead"),
 ];
 
-pub(super) async fn status(database: &Database) -> Result<Report> {
-    let _progress = console::progress("Counting");
-    let overview = database.admin.overview().await?;
-    let with_age = |overview: &QueueOverview| {
-        let mut row = to_json::queue(overview);
-        let seconds = overview.oldest_due.map(|age| Duration::from_secs(age.as_secs()));
-        row["age"] = seconds.map(|age| humantime::format_duration(age).to_string()).into();
-        row
-    };
-    let rows: Vec<_> = overview.queues.iter().map(with_age).collect();
+pub(super) async fn status(database: &Database, exact: bool) -> Result<Report> {
+    let (admin, _progress) = (&database.admin, console::progress("Counting"));
+    let overview = if exact { admin.overview().await? } else { admin.quick_overview().await? };
+    let rows: Vec<_> = overview.queues.iter().map(to_json::queue_to_show).collect();
     let table = if rows.is_empty() {
         "No queue has any messages.".to_owned()
     } else {
@@ -46,15 +38,22 @@ pub(super) async fn status(database: &Database) -> Result<Report> {
     };
     let operations = overview.operations;
     let [of_operations, of_receipts] = [operations, overview.receipts].map(|it| {
-        format!("{} processing, {} failed, {} running", it.processing, it.failed, it.running)
+        let [processing, failed, running] = it.counts();
+        format!("{processing} processing, {failed} failed, {running} running")
     });
     let pauses = queues::pause_table(&overview.queues, queues::MAX_SHOWN);
     let text = format!("{table}{pauses}\n\nOperations: {of_operations}\nReceipts:   {of_receipts}");
-    let json = json!({
+    let mut json = json!({
         "queues": overview.queues.iter().map(to_json::queue).collect::<Value>(),
         "operations": { "processing": operations.processing, "failed": operations.failed },
     });
-    Ok(Report::new(json, text))
+    if let Some(accuracy) = to_json::accuracy(operations.accuracy) {
+        json["operations"]["inexact"] = accuracy.into();
+    }
+    let is_exact =
+        operations.accuracy == Accuracy::Exact && rows.iter().all(|it| it["inexact"].is_null());
+    let hint = "A count with ~ is an estimate, and one with + is a lower bound; --exact counts everything.";
+    Ok(Report { hint: (!is_exact).then(|| hint.to_owned()), ..Report::new(json, text) })
 }
 
 pub(super) async fn blocked(database: &Database, limit: usize) -> Result<Report> {

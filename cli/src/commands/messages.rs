@@ -45,6 +45,8 @@ pub(super) async fn list(
     filter = state.into_iter().fold(filter, MessageFilter::state);
     filter = list.queue.iter().fold(filter, MessageFilter::queue);
     filter = list.tenant.iter().fold(filter, MessageFilter::tenant);
+    filter = list.period.since.into_iter().fold(filter, MessageFilter::since);
+    filter = list.period.until.into_iter().fold(filter, MessageFilter::until);
     filter = list.after.into_iter().fold(filter, MessageFilter::after);
 
     let _progress = console::progress("Searching");
@@ -64,7 +66,7 @@ pub(super) async fn list(
     };
     let inexact = (page.items.is_empty() && key.is_some()).then(|| {
         "a provider key must match exactly, in letter case and without quotes; delivered messages \
-         are deleted"
+         are deleted, and `onceward find` looks in their history"
             .to_owned()
     });
     let next = page.next.and(page.items.last()).map(|last| last.row);

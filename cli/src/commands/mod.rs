@@ -1,7 +1,9 @@
 //! Each command asks `Admin`, and returns a report.
 
+mod dashboard;
 mod dead;
 mod health;
+mod history;
 mod messages;
 mod migrate;
 mod operations;
@@ -30,7 +32,7 @@ pub(crate) async fn run(Cli { command, options }: Cli) -> Result<Report> {
         Command::Doctor => connected(&options, IfMissing::Refuse, health::doctor).await,
         Command::TableCommand(command) => {
             connected(&options, IfMissing::Refuse, async |database| {
-                run_on_tables(database, command).await
+                run_on_tables(database, command, &options).await
             })
             .await
         }
@@ -48,10 +50,21 @@ async fn connected(
     report
 }
 
-async fn run_on_tables(database: &Database, command: TableCommand) -> Result<Report> {
+async fn run_on_tables(
+    database: &Database,
+    command: TableCommand,
+    options: &Options,
+) -> Result<Report> {
     database.check_schema()?;
     match command {
-        TableCommand::Status => health::status(database).await,
+        TableCommand::Status { exact } => health::status(database, exact).await,
+        TableCommand::Find { text, tenant } => history::find(database, &text, tenant).await,
+        TableCommand::Acts { tenant, period, limit } => {
+            history::acts(database, options.by.as_deref(), tenant, period, limit).await
+        }
+        TableCommand::Dashboard(dashboard) => {
+            dashboard::serve(database, dashboard, options.json).await
+        }
         TableCommand::Queues(command) => queues::run(database, command).await,
         TableCommand::Blocked { limit } => health::blocked(database, limit.rows.into()).await,
         TableCommand::Dead(Dead::List(list)) => {

@@ -4,10 +4,12 @@ use anyhow::Result;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use onceward::admin::{OperationFilter, Resolve, StatusKind};
 use onceward::{
-    Failure, Intervention, KeyPolicy, OperationInfo, Outcome, Response, Subject, Tenant,
+    Cancellation, Failure, Intervention, KeyPolicy, OperationInfo, Outcome, Response, Subject,
+    Tenant,
 };
 use serde_json::json;
 
+use super::history;
 use super::suggestions::{self, Owner};
 use crate::args::{
     Inbox, OperationList, OperationName, Operations, ReceiptName, Status, StoreName,
@@ -35,28 +37,6 @@ const RECEIPTS: &[(&str, &str)] = &[
     ("TYPE", "/type"),
     ("FAILURE", "/failure/class"),
 ];
-const DETAILS: &[(&str, &str)] = &[
-    ("Tenant", "/tenant"),
-    ("Key", "/key"),
-    ("Consumer", "/consumer"),
-    ("Message id", "/message_id"),
-    ("Status", "/status"),
-    ("Created", "/created_at"),
-    ("Finished", "/finished_at"),
-    ("Expires", "/expires_at"),
-    ("Response", "/response/status"),
-    ("Header", "/response/headers"),
-    ("Body", "/response/body"),
-    ("Failure", "/failure/class"),
-    ("Outcome", "/failure/outcome"),
-    ("Attempts", "/failure/attempts"),
-    ("Detail", "/failure/detail"),
-    ("Provider's status", "/failure/result/status"),
-    ("Provider's body", "/failure/result/body"),
-    ("Type", "/type"),
-    ("Occurred", "/occurred_at"),
-    ("Payload", "/payload"),
-];
 const REDACTION: &str = "The content is gone for good, with any dead deciding message and any \
                          compensation that is held back.";
 
@@ -75,7 +55,8 @@ pub(super) async fn on_operations(database: &Database, command: Operations) -> R
             let (owner, all) = (tenant.map(Owner::Tenant), OperationFilter::operations());
             list(database, owner, all, options, "operations", OPERATIONS).await
         }
-        Operations::Show(name) => show(database, &subject(name)).await,
+        Operations::Show { name, timeline } => show(database, &subject(name), timeline).await,
+        Operations::Cancel(name) => cancel(database, &subject(name)).await,
         Operations::Resolve { name, answer, notify, force } => {
             let how = if force { Resolve::default().force() } else { Resolve::default() };
             let how = notify.into_iter().fold(how, Resolve::notify);
@@ -109,7 +90,7 @@ pub(super) async fn on_receipts(database: &Database, command: Inbox) -> Result<R
             let (owner, all) = (consumer.map(Owner::Consumer), OperationFilter::receipts());
             list(database, owner, all, options, "receipts", RECEIPTS).await
         }
-        Inbox::Show(name) => show(database, &subject(name)).await,
+        Inbox::Show { name, timeline } => show(database, &subject(name), timeline).await,
         Inbox::Release(name) => apply(database, &subject(name), AdminAction::Release).await,
         Inbox::StandaloneKey { name, store } => {
             standalone_key(database, &subject(name), store).await
@@ -129,6 +110,8 @@ async fn list(
 ) -> Result<Report> {
     let mut filter = owner.as_ref().map_or(all, Owner::filter).limit(options.limit.rows.into());
     filter = options.status.map(Into::into).into_iter().fold(filter, OperationFilter::status);
+    filter = options.period.since.into_iter().fold(filter, OperationFilter::since);
+    filter = options.period.until.into_iter().fold(filter, OperationFilter::until);
     if let Some(cursor) = options.after {
         let last = read_cursor(cursor.trim()).ok_or_else(|| {
             Exit::Usage.because("--after takes the cursor that the last page printed")
@@ -166,10 +149,45 @@ fn read_cursor(cursor: &str) -> Option<Subject> {
     })
 }
 
-async fn show(database: &Database, subject: &Subject) -> Result<Report> {
-    let value = to_json::operation(&find(database, subject).await?, Content::With);
-    let text = render::details(DETAILS, &value);
-    Ok(Report::new(value, text))
+async fn show(database: &Database, subject: &Subject, with_timeline: bool) -> Result<Report> {
+    // History can outlast its operation.
+    if with_timeline && let Some(timeline) = database.admin.timeline(subject).await? {
+        return Ok(history::report(to_json::subject(subject), &timeline));
+    }
+    let operation = find(database, subject).await?;
+    if with_timeline && let Some(timeline) = database.admin.timeline(&operation.subject).await? {
+        return Ok(history::report(to_json::subject(&operation.subject), &timeline));
+    }
+    let mut value = to_json::operation(&operation, Content::With);
+    if let Some(message) = database.admin.deciding_message(&operation.subject).await? {
+        value["message"] = to_json::message(&message, Content::Without);
+    }
+    let text = render::details(history::OPERATION, &value);
+    let hint = Some("--timeline shows each message and attempt.".to_owned());
+    Ok(Report { hint: hint.filter(|_| value["message"].is_object()), ..Report::new(value, text) })
+}
+
+async fn cancel(database: &Database, subject: &Subject) -> Result<Report> {
+    let subject = &find(database, subject).await?.subject;
+    let (name, consequence) = (
+        name(subject),
+        "It will not be attempted again, but an attempt may \
+        already have taken effect. If its message asks for compensation, that may run.",
+    );
+    database.confirm(&format!("cancel the {name}"), consequence)?;
+    let (outcome, text) = match database.admin.cancel(subject).await? {
+        Cancellation::Prevented => ("rejected", "It has had no effect."),
+        Cancellation::MayHaveHappened => ("unknown", "It may have taken effect; ask the provider."),
+        Cancellation::Refused(status) => {
+            let status = to_json::status(&status);
+            return Err(Exit::Refused.because(format!("cannot cancel the {name}: it is {status}")));
+        }
+        _ => return Err(just_deleted(subject)),
+    };
+    Ok(Report::new(
+        json!({ "cancelled": 1, "outcome": outcome }),
+        format!("The {name} was cancelled. {text}"),
+    ))
 }
 
 async fn standalone_key(
@@ -224,9 +242,16 @@ async fn apply(database: &Database, subject: &Subject, action: AdminAction) -> R
         ),
         AdminAction::Redact => ("redact", "redacted", REDACTION.into()),
     };
-    let found = find(database, subject).await?;
-    let (subject, status, name) = (&found.subject, found.status, name(&found.subject));
-    database.confirm(&format!("{verb} the {} {name}", to_json::status(&status)), &consequence)?;
+    let (subject, status) = match find(database, subject).await {
+        Ok(found) => (found.subject, to_json::status(&found.status)),
+        // History can outlast its operation.
+        Err(_) if verb == "redact" && database.admin.timeline(subject).await?.is_some() => {
+            (subject.clone(), "history of the")
+        }
+        Err(error) => return Err(error),
+    };
+    let (subject, name) = (&subject, name(&subject));
+    database.confirm(&format!("{verb} the {status} {name}"), &consequence)?;
     let intervention = match action {
         AdminAction::Resolve(response, how) => {
             database.admin.resolve_with(subject, response, how).await?
@@ -263,21 +288,42 @@ async fn apply(database: &Database, subject: &Subject, action: AdminAction) -> R
 }
 
 async fn redact_tenant(database: &Database, tenant: &Tenant) -> Result<Report> {
-    if let Some(unknown) =
-        suggestions::unknown_owner(&database.admin, &Owner::Tenant(tenant.clone())).await?
-    {
+    let admin = &database.admin;
+    // A tenant whose keys have all expired can still have messages and history.
+    let mut unknown = suggestions::unknown_owner(admin, &Owner::Tenant(tenant.clone())).await?;
+    if unknown.is_some() && admin.has_anything_of(tenant).await? {
+        unknown = None;
+    }
+    if let Some(unknown) = unknown {
         return Err(Exit::NotFound.because(unknown.message));
     }
-    let what = format!("redact every finished operation of tenant {:?}", tenant.as_str());
+    let what = format!(
+        "redact every finished operation of tenant {:?}, and delete its dead messages and its history,",
+        tenant.as_str()
+    );
     database.confirm(&what, REDACTION)?;
     let _progress = console::progress("Redacting");
-    let counts = database.admin.redact_tenant(tenant).await?;
-    let json = json!({ "redacted": counts.redacted, "unfinished": counts.unfinished });
-    let mut report =
-        Report::new(json, format!("Redacted {}.", render::count(counts.redacted, "operation")));
-    if counts.unfinished > 0 {
-        report.text +=
-            &format!(" Run this again later for {} still unfinished.", counts.unfinished);
+    let counts = admin.redact_tenant(tenant).await?;
+    let json = json!({
+        "redacted": counts.redacted,
+        "unfinished": counts.unfinished,
+        "messages": counts.messages,
+        "undelivered": counts.undelivered,
+        "history": counts.history,
+    });
+    let text = format!(
+        "Redacted {}. Deleted {} and {} of history.",
+        render::count(counts.redacted, "operation"),
+        render::count(counts.messages, "more dead message"),
+        render::count(counts.history, "record"),
+    );
+    let mut report = Report::new(json, text);
+    if counts.unfinished + counts.undelivered > 0 {
+        report.text += &format!(
+            " Run this again later for {} still unfinished, and {} still to be delivered.",
+            counts.unfinished,
+            render::count(counts.undelivered, "message")
+        );
         report.exit = Exit::Refused;
     }
     Ok(report)

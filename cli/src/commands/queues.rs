@@ -44,12 +44,12 @@ const LIMITS: &[(&str, &str)] = &[
 pub(super) async fn run(database: &Database, command: Queues) -> Result<Report> {
     match command {
         Queues::List => list(database).await,
-        Queues::Pause { target, period, reason } => {
+        Queues::Pause { target, period } => {
             let pauses =
                 database.admin.controls().await?.remove(&target.queue).unwrap_or_default().pauses;
             let earlier =
                 pauses.into_iter().find(|it| !it.by_handler && it.tenant == target.tenant);
-            let reason = reason.as_deref().map(parse::without_line_end);
+            let reason = database.reason.as_deref();
             let pause = Pause::default()
                 .reason(reason.or(earlier.as_ref().map(|it| &*it.reason)).unwrap_or_default());
             let pause = period.into_iter().fold(pause, Pause::lasting);
@@ -107,14 +107,14 @@ pub(super) async fn run(database: &Database, command: Queues) -> Result<Report> 
 
 async fn list(database: &Database) -> Result<Report> {
     let _progress = console::progress("Counting");
-    let queues = database.admin.overview().await?.queues;
+    let queues = database.admin.quick_overview().await?.queues;
     let items: Vec<_> = queues.iter().map(to_json::queue).collect();
     let limits =
         queues.iter().flat_map(|it| in_queue(&it.name, &it.controls.limits, to_json::limit));
     let text = match items.is_empty() {
         true => "No queue has any messages, pauses or limits.".to_owned(),
         false => {
-            render::table(QUEUES, &items)
+            render::table(QUEUES, &Vec::from_iter(queues.iter().map(to_json::queue_to_show)))
                 + &pause_table(&queues, usize::MAX)
                 + &section(LIMITS, limits, usize::MAX)
         }

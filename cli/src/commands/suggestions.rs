@@ -64,7 +64,7 @@ async fn unknown_queue(admin: &Admin, queue: &str) -> Result<Option<Unknown>> {
         return Ok(None);
     }
     let mut known: BTreeSet<_> =
-        admin.overview().await?.queues.into_iter().map(|it| it.name).collect();
+        admin.quick_overview().await?.queues.into_iter().map(|it| it.name).collect();
     known.remove(queue);
     Ok(Some(unknown(format!("there is no queue {queue:?} with any messages"), queue, &known)))
 }

@@ -142,7 +142,7 @@ pub(crate) async fn stored_text_sends_no_control_codes(context: &impl TestContex
             escapes += usize::from(flag.is_empty() && printed.contains(r"\u{1b}[2J"));
         }
     }
-    assert_eq!(escapes, 7, "the text must be shown, and not dropped");
+    assert_eq!(escapes, 9, "the text must be shown, and not dropped");
     assert!(
         column(&json(context, 0, "messages list").await?["messages"], "provider_key")
             .contains(&subtle)

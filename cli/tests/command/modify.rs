@@ -177,7 +177,10 @@ pub(crate) async fn redaction_and_purge_take_only_what_is_finished(
     text(context, 0, "inbox redact ledger completed --yes").await?;
     assert!(json(context, 0, "inbox show ledger completed").await?["payload"].is_null());
     let counts = json(context, 4, "operations redact acme --all --yes").await?;
-    assert_eq!(counts, json!({ "redacted": 6, "unfinished": 2 }));
+    assert_eq!(
+        counts,
+        json!({ "redacted": 6, "unfinished": 2, "messages": 0, "undelivered": 2, "history": 1 })
+    );
     let response = json!({ "status": 201, "headers": [], "body": null });
     assert_eq!(json(context, 0, "operations show acme completed").await?["response"], response);
 

@@ -15,6 +15,8 @@ enum Command {
         #[arg(long, value_name = "URL")]
         database_url: Option<String>,
     },
+    /// Open the dashboard on a stream of made-up orders, some of which fail, until Ctrl-C
+    Dashboard,
     /// Run the service until SIGTERM or Ctrl-C
     Serve(Box<orders::Options>),
 }
@@ -31,6 +33,7 @@ async fn main() -> anyhow::Result<()> {
         .init();
     match command {
         Command::Demo { database_url } => orders::demo::run(database_url).await,
+        Command::Dashboard => orders::demo::dashboard().await,
         Command::Serve(options) => orders::serve(*options).await,
     }
 }

@@ -35,6 +35,9 @@ pub struct Options {
     /// The delay after the first failed attempt; it then doubles, with jitter
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     pub(crate) retry_delay: Duration,
+    /// How often the worker looks for messages that other processes have enqueued
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_timeout)]
+    pub(crate) poll_interval: Duration,
     /// Take requests only, and leave the charging to other processes
     #[arg(long)]
     pub(crate) no_worker: bool,

@@ -17,6 +17,8 @@ const FAILED_PAYMENTS: &str = "failed-payments";
 const SETTLING_TIME: Duration = Duration::from_secs(20);
 /// How long the provider's webhook may take.
 const RESULT_TIMEOUT: Duration = Duration::from_secs(3 * 24 * 3600);
+/// How long each attempt stays on record.
+const HISTORY: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// The message that charges an order. Its delivery or death finishes the order's operation.
 pub(crate) fn message(tenant: String, order: Order) -> onceward::Result<Message> {
@@ -36,14 +38,16 @@ pub(crate) fn worker<B: Repository>(
     }
     let payments = Queue::new(PAYMENTS)
         .fair()
+        .history(HISTORY)
         .timeout(options.provider_timeout.saturating_add(SETTLING_TIME))
         .retry(retry);
 
     Worker::builder(store)
         .lease(options.lease)
+        .poll_interval(options.poll_interval)
         .with_state(provider)
         .handle_with_state(payments, pay::<B>)
-        .handle_with_settlement(FAILED_PAYMENTS, record_failure)
+        .handle_with_settlement(Queue::new(FAILED_PAYMENTS).history(HISTORY), record_failure)
         .build()
 }
 

@@ -1,7 +1,8 @@
-//! `orders demo`, and the provider and child processes that it shares with the tests.
+//! `orders demo` and `orders dashboard`, and the provider and child processes that they share with the tests.
 
 mod provider;
 mod server;
+mod shop;
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use onceward::admin::MessageFilter;
 use onceward::{Key, Store, Subject, Tenant};
 pub use provider::{Call, Conduct, Provider};
 pub use server::{Answer, Server};
+pub use shop::dashboard;
 use tokio::time::{sleep, timeout};
 
 use crate::database::Database;

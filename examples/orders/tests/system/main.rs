@@ -3,8 +3,11 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod browser;
 mod campaign;
 mod context;
+mod dashboard;
+mod dashboard_guards;
 mod page;
 mod payments;
 mod processes;
@@ -69,11 +72,19 @@ fn main() -> ExitCode {
         processes::sigterm_lets_a_running_request_finish,
         payments::health_follows_an_outage,
     }
-    suite.case_with(
-        "page_places_one_order_through_presses_and_a_reload",
-        server("ONCEWARD_TEST_CHROMEDRIVER"),
-        page::places_one_order_through_presses_and_a_reload,
-    );
+    macro_rules! in_browser {
+        ($($module:ident::$case:ident,)*) => {$(
+            let driver = server("ONCEWARD_TEST_CHROMEDRIVER");
+            suite.case_with(concat!("browser::", stringify!($case)), driver, |it| browser::run(it, $module::$case));
+        )*};
+    }
+    in_browser! {
+        page::page_places_one_order_through_presses_and_a_reload,
+        dashboard::a_failed_payment_is_found_redriven_and_paid,
+        dashboard::the_demo_is_lively_and_fits_a_phone,
+        dashboard_guards::stored_markup_stays_text,
+        dashboard_guards::each_refusal_holds,
+    }
     campaign::short_runs::add_cases(&mut suite);
     suite.run()
 }

@@ -17,7 +17,7 @@ use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Measurement, Target};
 use crate::scenarios::shapes::{self, Driver};
 use crate::scenarios::sqlite::{self, Work};
-use crate::scenarios::{drain, flow, latency, lease_designs, requests};
+use crate::scenarios::{drain, flow, latency, lease_designs, looking, requests};
 
 /// Measures Onceward beside its baselines and peers.
 #[derive(Debug, Parser)]
@@ -54,6 +54,7 @@ enum Scenario {
     DrainOrdered,
     DrainDeciding,
     DrainFair,
+    DrainHistory,
     BlockedKey,
     Latency,
     FairLatency,
@@ -62,6 +63,8 @@ enum Scenario {
     UnusedFlowAccept,
     Storm,
     Scale,
+    Looking,
+    SqliteLooking,
     SqliteRequest,
     SqliteAccept,
     SqliteReplay,
@@ -84,6 +87,8 @@ impl Scenario {
             Self::DrainOrdered => AtLeast(2.0),
             Self::DrainDeciding => AtLeast(0.4),
             Self::DrainFair => AtLeast(0.7),
+            Self::DrainHistory => AtLeast(0.6),
+            Self::Looking | Self::SqliteLooking => AtMost(1.0),
             Self::BlockedKey | Self::RateLimit => AtLeast(0.9),
             Self::Latency | Self::FairLatency => AtMost(1.0),
             Self::UnusedFlowRequest | Self::UnusedFlowAccept => AtLeast(0.95),
@@ -95,7 +100,7 @@ impl Scenario {
 
     fn unit(self) -> &'static str {
         match self {
-            Self::Latency | Self::FairLatency => "ms",
+            Self::Latency | Self::FairLatency | Self::Looking | Self::SqliteLooking => "ms",
             Self::LeaseIndex => "buffers",
             _ => "per second",
         }
@@ -116,6 +121,9 @@ impl Scenario {
             Self::BlockedKey => drain::blocked_key(plan).await,
             Self::Latency => latency::latency(plan).await,
             Self::DrainFair => drain::fair(plan).await,
+            Self::DrainHistory => drain::history(plan).await,
+            Self::Looking => looking::on_postgres(plan).await,
+            Self::SqliteLooking => looking::on_sqlite(plan).await,
             Self::FairLatency => flow::fair_latency(plan).await,
             Self::RateLimit => flow::rate_limit(plan).await,
             Self::UnusedFlowRequest => requests::unused_flow_request(plan).await,

@@ -1,7 +1,7 @@
 //! The scenarios that empty a queue.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use onceward::{
@@ -89,6 +89,7 @@ enum Condition {
     Deciding,
     BlockedKey,
     Fair,
+    History,
 }
 
 async fn ours(environment: &Environment, count: u64, condition: Condition) -> Result<f64> {
@@ -121,12 +122,18 @@ async fn ours(environment: &Environment, count: u64, condition: Condition) -> Re
     if condition == Condition::Snapshot {
         sqlx::query("SELECT 1").execute(&mut *snapshot).await?;
     }
-    let queue = if condition == Condition::Fair { Queue::new(QUEUE).fair() } else { QUEUE.into() };
+    let queue = match condition {
+        Condition::Fair => Queue::new(QUEUE).fair(),
+        Condition::History => Queue::new(QUEUE).history(Duration::from_secs(3600)),
+        _ => Queue::new(QUEUE),
+    };
     let rate = drain_rate(&store, queue, count).await?;
     snapshot.rollback().await?;
     schema.expect("messages", stuck).await?;
     let completed = if condition == Condition::Deciding { count } else { 0 };
     schema.expect("operations WHERE state = 2", completed).await?;
+    let recorded = if condition == Condition::History { count } else { 0 };
+    schema.expect("history WHERE message_hash IS NOT NULL", recorded).await?;
     schema.clear().await.map(|()| rate)
 }
 
@@ -165,6 +172,10 @@ pub async fn blocked_key(plan: &Plan) -> Result<(f64, f64)> {
 
 pub async fn fair(plan: &Plan) -> Result<(f64, f64)> {
     against_plain_drain(plan, Condition::Fair).await
+}
+
+pub async fn history(plan: &Plan) -> Result<(f64, f64)> {
+    against_plain_drain(plan, Condition::History).await
 }
 
 async fn against_plain_drain(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use onceward::{Delivery, Limit, Queue, Rate, Store, Tenant, Worker};
+use onceward::{Delivery, DeliveryError, Limit, Queue, Rate, Store, Tenant, Worker};
 use onceward_bench::environment::{Environment, Schema};
 use onceward_bench::measure::{alternate, percentile, until};
 use onceward_postgres::Postgres;
@@ -22,6 +22,11 @@ const HANDLER: Duration = Duration::from_millis(10);
 const PROCESSES: usize = 4;
 const RATE: Rate = Rate::per_second(200);
 
+async fn work() -> Result<(), DeliveryError> {
+    tokio::time::sleep(HANDLER).await;
+    Ok(())
+}
+
 /// The median time from another tenant's commit to its handler, while one tenant's backlog drains.
 async fn behind_a_backlog(schema: &Schema, environment: &Environment) -> Result<f64> {
     let (progress, other) = (Arc::<Progress>::default(), Tenant::new("other")?);
@@ -31,7 +36,7 @@ async fn behind_a_backlog(schema: &Schema, environment: &Environment) -> Result<
             if delivery.tenant() == Some(&other) {
                 progress.handled();
             }
-            async { Ok(tokio::time::sleep(HANDLER).await) }
+            work()
         }
     };
     let producer = Schema { pool: environment.pool().await?, ..schema.clone() }.store().await?;
@@ -63,7 +68,7 @@ pub async fn limited_worker(environment: &Environment, schema: &str) -> Result<(
     let store = Store::new(Postgres::new(environment.pool().await?).with_schema(schema)?);
     let handler = async |_: Delivery| {
         println!("{}", UNIX_EPOCH.elapsed()?.as_secs_f64());
-        Ok(tokio::time::sleep(HANDLER).await)
+        work().await
     };
     let queue = Queue::new(QUEUE).limit(Limit::queue().rate(RATE));
     Ok(Worker::builder(store).handle(queue, handler).build()?.run(tokio::signal::ctrl_c()).await?)

@@ -4,6 +4,7 @@ pub mod drain;
 pub mod flow;
 pub mod latency;
 pub mod lease_designs;
+pub mod looking;
 pub mod requests;
 pub mod shapes;
 pub mod sqlite;

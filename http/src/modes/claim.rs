@@ -119,11 +119,11 @@ impl<B: Backend> Holder<B> {
     pub(super) fn new(
         standalone: Standalone<B>,
         request: Request,
+        cancellation: CancellationToken,
         database_timeout: Duration,
     ) -> (Arc<Self>, Claim) {
         let (provider_key, took_over) =
             (standalone.provider_key().to_owned(), standalone.took_over());
-        let cancellation = standalone.cancellation();
         let this = Arc::new(Self(Mutex::new(Some(Held { standalone, transaction: None }))));
         let holder: Weak<Self> = Arc::downgrade(&this);
         let holder = AssertUnwindSafe(holder as _);

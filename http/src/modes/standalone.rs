@@ -34,7 +34,12 @@ pub(crate) async fn run<B: Backend, E, F: Future<Output = HandlerOutcome<E>>>(
         Err(error) => return Ok(exchange.problem(error)),
     };
     let (until, cancellation) = (Instant::now() + options.time_limit, holder.cancellation());
-    let (shared, claim) = Holder::new(holder, exchange.request.clone(), options.database_timeout);
+    let (shared, claim) = Holder::new(
+        holder,
+        exchange.request.clone(),
+        cancellation.clone(),
+        options.database_timeout,
+    );
     request.extensions_mut().insert(claim);
     let handled = handler(request, until).await;
     let Some(Held { standalone: holder, transaction }) = shared.take().await else {

@@ -226,6 +226,8 @@ async fn content_and_other_tenants_are_on_no_page() -> Result<()> {
             "{form}"
         );
     }
+    let probe = post(&of_a, "act=pause&target=queue%3Dpayments%26tenant%3Da&tenant=absent").await.1;
+    assert!(!probe.contains("Check the spelling"), "it tells which tenants exist");
     let acts = admin.acts(&ActFilter::default()).await?.items;
     assert!(acts.len() == 2 && acts.iter().all(|act| act.tenant == Tenant::new("a").ok()));
     Ok(())

@@ -198,7 +198,7 @@ impl Plan {
             let queue = target.get("queue").ok_or_else(Refusal::not_found)?;
             self.queues.push((queue.to_owned(), tenant.map_or(whole, LimitScope::Tenant)));
         }
-        if let Some(typed) = typed
+        if let Some(typed) = typed.filter(|typed| visit.user.sees_tenant(Some(typed)))
             && !visit.admin.has_anything_of(&typed).await?
         {
             self.warnings.push(format!(

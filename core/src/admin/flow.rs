@@ -51,7 +51,7 @@ impl Admin {
         let rate = limit.rate.map(|rate| format!("rate {rate}"));
         let concurrency = limit.concurrency.map(|it| format!("concurrency {it}"));
         let act = self.act("limit", &[rate, concurrency, each_tenant(&limit.scope)])?;
-        let entries = act.on_queue(Some(queue), tenant_of(&limit.scope));
+        let entries = act.on_queue(Some(queue), limit.scope.tenant());
         self.change(&entries, &Vec::from_iter(of_limit(Author::Operator, &limit).map(set))).await
     }
 
@@ -59,7 +59,7 @@ impl Admin {
     /// applies again, and says whether there was anything. If dropped, call it again.
     pub async fn clear_limit(&self, queue: &str, scope: &LimitScope) -> Result<bool> {
         let act = self.act("clear-limit", &[each_tenant(scope)])?;
-        self.delete(queue, &act.on_queue(Some(queue), tenant_of(scope)), |it| {
+        self.delete(queue, &act.on_queue(Some(queue), scope.tenant()), |it| {
             let is_limit = matches!(it.setting, Setting::Rate(_) | Setting::Concurrency(_));
             is_limit && it.author == Author::Operator && it.scope == *scope
         })
@@ -130,10 +130,6 @@ impl Admin {
 
 fn scope_of(tenant: Option<&Tenant>) -> LimitScope {
     tenant.cloned().map_or(LimitScope::Queue, LimitScope::Tenant)
-}
-
-fn tenant_of(scope: &LimitScope) -> Option<&Tenant> {
-    if let LimitScope::Tenant(tenant) = scope { Some(tenant) } else { None }
 }
 
 fn each_tenant(scope: &LimitScope) -> Option<String> {

@@ -101,6 +101,13 @@ pub enum LimitScope {
     Tenant(Tenant),
 }
 
+impl LimitScope {
+    /// The tenant, if it is for just one.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        if let Self::Tenant(tenant) = self { Some(tenant) } else { None }
+    }
+}
+
 /// A rate, a concurrency or both, which all processes keep to together.
 ///
 /// Set it in code with [`Queue::limit`](crate::Queue::limit), or at run time with

@@ -25,11 +25,7 @@ pub(crate) fn describe(rows: &[ControlRow], own: &[Control]) -> Result<Controls>
         match Control::decode(&row.name, &row.value)? {
             Some(Control { author, scope, setting: Setting::Pause(reason) }) => {
                 controls.pauses.push(PauseInfo {
-                    tenant: if let LimitScope::Tenant(tenant) = scope {
-                        Some(tenant)
-                    } else {
-                        None
-                    },
+                    tenant: scope.tenant().cloned(),
                     reason,
                     by_handler: author == Author::Code,
                     since: row.set_at.into(),

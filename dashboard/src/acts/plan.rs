@@ -208,7 +208,7 @@ impl Plan {
         let controls =
             if self.act == Act::Pause { visit.admin.controls().await? } else { Default::default() };
         for (queue, scope) in &self.queues {
-            let tenant = if let LimitScope::Tenant(tenant) = scope { Some(tenant) } else { None };
+            let tenant = scope.tenant();
             let mut pauses = controls.get(queue).into_iter().flat_map(|it| &it.pauses);
             if let Some(earlier) = pauses.find(|it| !it.by_handler && it.tenant.as_ref() == tenant)
             {
@@ -253,7 +253,7 @@ impl Plan {
 
     /// Whether the form may choose between the whole queue and each tenant.
     pub(super) fn is_for_whole_queues(&self) -> bool {
-        self.queues.iter().all(|(_, scope)| !matches!(scope, LimitScope::Tenant(_)))
+        self.queues.iter().all(|(_, scope)| scope.tenant().is_none())
     }
 
     /// Where the result can be seen.

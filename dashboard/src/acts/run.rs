@@ -123,7 +123,7 @@ async fn on_queue(
     form: &Params,
     reason: &str,
 ) -> Result<Told, Refusal> {
-    let tenant = if let LimitScope::Tenant(tenant) = scope { Some(tenant) } else { None };
+    let tenant = scope.tenant();
     let told = |changed: bool, done: &str, why: &str| {
         if changed { Ok(done.into()) } else { Err(why.into()) }
     };

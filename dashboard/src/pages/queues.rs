@@ -122,8 +122,7 @@ pub(super) async fn one(visit: &Visit) -> Page {
         })
     });
     let limits = queue.controls.limits.iter().filter_map(|limit| {
-        let tenant =
-            if let LimitScope::Tenant(tenant) = &limit.scope { Some(tenant) } else { None };
+        let tenant = limit.scope.tenant();
         let is_each = limit.scope == LimitScope::EachTenant;
         let parts = [
             limit.rate.map(|rate| rate.to_string()),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use onceward::Tenant;
-use onceward::admin::{ActFilter, ActInfo, Event, EventKind, Search, Timeline};
+use onceward::admin::{ActFilter, ActInfo, Admin, Event, EventKind, Found, Search, Timeline};
 use serde_json::{Value, json};
 
 use crate::args::{Limit, Period};
@@ -89,16 +89,9 @@ pub(super) async fn find(
     spellings.dedup();
     let searches =
         spellings.iter().map(|text| tenant.iter().fold(Search::new(*text), Search::tenant));
-    let (mut found, mut is_partial) = (None, false);
-    for search in searches.clone() {
-        let quick = admin.find(search).await?;
-        is_partial |= quick.partial;
-        found = found.or((!quick.is_empty()).then_some(quick));
-    }
-    for search in searches {
-        if found.is_none() && is_partial {
-            found = Some(admin.find(search.exhaustive()).await?).filter(|it| !it.is_empty());
-        }
+    let (mut found, is_partial) = first_found(admin, searches.clone()).await?;
+    if found.is_none() && is_partial {
+        found = first_found(admin, searches.map(Search::exhaustive)).await?.0;
     }
     let found = found.ok_or_else(|| {
         Exit::NotFound.because(format!(
@@ -128,6 +121,22 @@ pub(super) async fn find(
         json = reports.into_iter().map(|it| it.json).collect();
     }
     Ok(Report { hint, ..Report::new(json!({ "found": json, "partial": found.partial }), text) })
+}
+
+/// The first result that is not empty, and whether a search before it stopped early.
+async fn first_found(
+    admin: &Admin,
+    searches: impl Iterator<Item = Search>,
+) -> Result<(Option<Found>, bool)> {
+    let mut is_partial = false;
+    for search in searches {
+        let found = admin.find(search).await?;
+        if !found.is_empty() {
+            return Ok((Some(found), is_partial));
+        }
+        is_partial |= found.partial;
+    }
+    Ok((None, is_partial))
 }
 
 /// `name` says whose timeline it is, in case the operation itself is gone.

@@ -245,7 +245,10 @@ async fn apply(database: &Database, subject: &Subject, action: AdminAction) -> R
     let (subject, status) = match find(database, subject).await {
         Ok(found) => (found.subject, to_json::status(&found.status)),
         // History can outlast its operation.
-        Err(_) if verb == "redact" && database.admin.timeline(subject).await?.is_some() => {
+        Err(_)
+            if matches!(action, AdminAction::Redact)
+                && database.admin.timeline(subject).await?.is_some() =>
+        {
             (subject.clone(), "history of the")
         }
         Err(error) => return Err(error),

@@ -101,7 +101,11 @@ async fn render(
         .filter_map(|(label, time)| Some((label, Time::of(time?))));
     let failure =
         operation.and_then(|it| if let Status::Failed(it) = &it.status { Some(it) } else { None });
-    let controls = visit.admin.controls().await?;
+    let controls = if timeline.messages.is_empty() {
+        Default::default()
+    } else {
+        visit.admin.controls().await?
+    };
     let is_paused = |message: &MessageInfo| {
         let mut pauses = controls.get(&message.queue).into_iter().flat_map(|it| &it.pauses);
         pauses.any(|pause| pause.tenant.is_none() || pause.tenant == message.tenant)

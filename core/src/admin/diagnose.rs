@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 use super::api::Admin;
 use super::filter::MessageFilter;
 use crate::model::limits::{BATCH, SEARCHED_MESSAGES};
-use crate::model::report::{Finding, MessageState, QueueOverview, Severity};
+use crate::model::report::{Accuracy, Finding, MessageState, QueueOverview, Severity};
 use crate::model::{Error, Result};
 
 /// A message that has been due this long has no worker, since a live one polls every second.
@@ -63,7 +63,9 @@ impl Admin {
 
     async fn diagnose_keys(&self, queues: &[QueueOverview]) -> Result<Vec<Finding>> {
         let counts = queues.iter().flat_map(|queue| MessageState::ALL.map(|it| queue.count(it)));
-        let is_short = counts.map(|it| it.number).sum::<u64>() <= SEARCHED_MESSAGES as u64;
+        // Capped counts can add up to little although the outbox is long.
+        let is_short = counts.clone().all(|it| it.accuracy == Accuracy::Exact)
+            && counts.map(|it| it.number).sum::<u64>() <= SEARCHED_MESSAGES as u64;
         if is_short || self.settings.revision < 2 {
             let keys = self.blocked_keys(MAX_SHOWN).await?.into_iter().map(|key| {
                 let cause = if key.dead { DEAD_HEAD } else { "is being retried" };

@@ -4,13 +4,14 @@ use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use onceward_conformance::cluster::Cluster;
 use onceward_conformance::{Suite, server};
+use orders::Charge;
 use orders::demo::Call;
 use serde_json::json;
 
 use super::audit::Evidence;
 use super::outage_kind::Outage;
 use super::plan::Plan;
-use super::provider::LONG;
+use super::provider::{LONG, UNWANTED};
 use super::record::{Action, Request};
 use super::run::{Report, run};
 use crate::context::Engine;
@@ -83,7 +84,9 @@ async fn recovers(database: String, outage: Outage) -> Result<()> {
 }
 
 fn notices_each_alteration(clean: &Evidence) {
-    let row = clean.orders.iter().position(|row| row.1 == "paid").unwrap();
+    // The audit has other words for an order whose client tried, too late, to cancel it.
+    let is_plain = |row: &(Charge, String)| row.1 == "paid" && !row.0.sku.starts_with(UNWANTED);
+    let row = clean.orders.iter().position(is_plain).unwrap();
     let order = &clean.orders[row].0;
     let call = clean.calls.iter().position(|call| call.charged && call.order == *order).unwrap();
     let request = |is: &dyn Fn(&Action) -> bool| {

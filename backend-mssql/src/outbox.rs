@@ -5,8 +5,8 @@ use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
     Action, ControlChange, ControlRow, Disposition, Entries, Fenced, LeaseRequest, Leased, Lookup,
-    MessageRow, NewEntry, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage,
-    async_trait,
+    MessageRow, NewEntry, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage, Work,
+    WorkQuery, async_trait,
 };
 
 use crate::backend::Mssql;
@@ -110,6 +110,14 @@ impl Outbox for Mssql {
 
     async fn controls(&self, queue: Option<&str>) -> Result<Vec<ControlRow>> {
         self.run_for_worker(flow::controls(queue)).await?.rows("set_at").map(Row::control).collect()
+    }
+
+    async fn find_work(&self, query: &WorkQuery) -> Result<Vec<Work>> {
+        self.run_for_worker(flow::find_work(query))
+            .await?
+            .rows("schema_name")
+            .map(Row::work)
+            .collect()
     }
 
     async fn set_control(&self, change: &ControlChange) -> Result<()> {

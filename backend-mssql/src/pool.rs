@@ -33,6 +33,11 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// The address of what its clones share.
+    pub(crate) fn address(&self) -> usize {
+        std::ptr::from_ref(self.shared.manager()).addr()
+    }
+
     pub(crate) fn new(connector: &Connector, max_size: usize, wait: Duration) -> Result<Self> {
         let pool = |size, reserved| {
             managed::Pool::builder(Connector { reserved, ..connector.clone() })

@@ -1,4 +1,4 @@
-use onceward::contract::{Capabilities, Transaction, Transactions, async_trait};
+use onceward::contract::{Capabilities, Placement, Transaction, Transactions, async_trait};
 use onceward::{Error, Isolation, Result};
 
 use crate::backend::Mssql;
@@ -51,6 +51,10 @@ impl Transactions for Mssql {
         capabilities.max_connections = Some(self.pool().max_size());
         capabilities.revision = 2;
         capabilities
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        Some(Placement::new(self.pool().address(), self.schema.clone()))
     }
 
     async fn begin(&self, isolation: Isolation) -> Result<MssqlTransaction> {

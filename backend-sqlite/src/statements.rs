@@ -27,6 +27,11 @@ fn render(schema: &SchemaName, template: &str) -> SqlStr {
     AssertSqlSafe(Arc::<str>::from(schema.render(&sql::fill(template, &FRAGMENTS)))).into_sql_str()
 }
 
+pub(crate) fn find_work(schemas: &[SchemaName]) -> SqlStr {
+    let each = schemas.iter().map(|schema| schema.render(include_str!("../sql/find_work.sql")));
+    AssertSqlSafe(Vec::from_iter(each).join("UNION ALL\n")).into_sql_str()
+}
+
 macro_rules! statements {
     ($($name:ident)*) => {
         pub(crate) struct Statements {

@@ -1,4 +1,4 @@
-use onceward::contract::{self, Capabilities, Transactions, async_trait};
+use onceward::contract::{self, Capabilities, Placement, Transactions, async_trait};
 use onceward::{Isolation, Result};
 use sqlx::{Connection, SqliteConnection};
 
@@ -39,6 +39,13 @@ impl Transactions for Sqlite {
         capabilities.max_connections = Some(self.pool().options().get_max_connections() as usize);
         capabilities.revision = 2;
         capabilities
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        Some(Placement::new(
+            std::ptr::from_ref(self.pool().options()).addr(),
+            self.sql.schema.clone(),
+        ))
     }
 
     /// Every transaction of SQLite is serialisable.

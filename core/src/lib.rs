@@ -53,7 +53,7 @@ pub use model::{
 };
 pub use rules::retry::RetryPolicy;
 pub use store::{
-    Borrowed, CallerClaim, CallerTransaction, Operation, Standalone, Store, StoreBuilder,
+    Borrowed, CallerClaim, CallerTransaction, Operation, Standalone, Store, StoreBuilder, Stores,
     UnitOfWork,
 };
 #[doc(no_inline)]

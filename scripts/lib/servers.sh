@@ -8,7 +8,7 @@ source scripts/lib/pgbouncer.sh
 source scripts/lib/postgres.sh
 source scripts/lib/scriptdom.sh
 
-# supply_all: starts or finds everything but SQL Server and Tansu. Call open_scratch first.
+# supply_all: starts or finds everything but SQL Server, Citus and Tansu. Call open_scratch first.
 supply_all() {
     provide_program ss iproute2
     supply ONCEWARD_TEST_POSTGRES_BIN 'the cases that crash Postgres' find_postgres
@@ -19,11 +19,15 @@ supply_all() {
     supply ONCEWARD_TEST_AMQP_URL 'the RabbitMQ cases' provide_rabbitmq rabbitmq
     supply ONCEWARD_TEST_NATS_BIN 'the cases that start their own NATS servers' provide_nats
     supply ONCEWARD_TEST_NATS_URL 'the NATS cases' find_nats nats
+    supply ONCEWARD_TEST_REDIS_BIN "the replay cache's cases" find_redis
     supply ONCEWARD_TEST_CHROMEDRIVER 'the browser cases' find_chromedriver
     supply ONCEWARD_TEST_SCRIPTDOM 'the T-SQL syntax check, which needs ScriptDom' find_scriptdom
     supply ONCEWARD_TEST_PWSH 'the T-SQL syntax check, which needs PowerShell' find_scriptdom
     if [[ -z ${ONCEWARD_TEST_TANSU_BIN:-} ]]; then
         CI='' left_out 'the Tansu cases: set ONCEWARD_TEST_TANSU_BIN'
+    fi
+    if [[ -z ${ONCEWARD_TEST_CITUS_URL:-} ]]; then
+        CI='' left_out 'the Citus cases: set ONCEWARD_TEST_CITUS_URL'
     fi
     if [[ -z ${ONCEWARD_TEST_MSSQL_URL:-} ]]; then
         CI='' left_out 'the SQL Server cases: use --containers, or set ONCEWARD_TEST_MSSQL_URL'
@@ -62,6 +66,12 @@ find_openssl() {
 
 find_nats() {
     [[ -n ${ONCEWARD_TEST_NATS_BIN:-} ]]
+}
+
+find_redis() {
+    provide_program redis-server redis-server || return
+    ONCEWARD_TEST_REDIS_BIN=$(command -v redis-server)
+    export ONCEWARD_TEST_REDIS_BIN
 }
 
 find_chromedriver() {

@@ -1,6 +1,6 @@
 //! Statements on pauses, limits and tenants.
 
-use onceward::contract::{ControlChange, Scan, SurveyRequest};
+use onceward::contract::{ControlChange, Scan, SurveyRequest, WorkQuery};
 use serde_json::{Value as Json, json};
 
 use super::Statement;
@@ -34,4 +34,14 @@ pub(crate) fn usage<'a>(queue: &'a str, tenants: &[String]) -> Statement<'a> {
     let tenants: Json =
         tenants.iter().map(String::as_str).chain([""]).map(|it| json!({"tenant": it})).collect();
     Statement::read(sql!("usage")).bind("queue", queue.as_bytes()).bind("tenants", tenants)
+}
+
+pub(crate) fn find_work(query: &WorkQuery) -> Statement<'_> {
+    Statement::read("{each_schema}")
+        .piece(
+            "each_schema",
+            String::from_iter(query.schemas.iter().map(|it| it.render(sql!("find_work")))),
+        )
+        .rows("queues", query.queues.iter().map(|queue| [("queue", queue.as_bytes().into())]))
+        .rows("pauses", query.pauses.iter().map(|pause| [("pause", pause.as_bytes().into())]))
 }

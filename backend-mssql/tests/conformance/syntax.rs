@@ -9,7 +9,7 @@ use onceward::Isolation;
 use onceward::admin::MessageState;
 use onceward::contract::{
     Acceptance, Action, Disposition, Entries, Find, Finish, Lookup, MessageQuery, NewEntry,
-    NewMessage, OperationId, SchemaName, Selection, Token,
+    NewMessage, OperationId, SchemaName, Selection, Token, WorkQuery,
 };
 use onceward_conformance::{Suite, server};
 use tiberius::ColumnData;
@@ -113,7 +113,12 @@ fn statements(schema: &SchemaName, place: Place) -> Result<Vec<(&'static str, St
     let (entries, mut dead) = (vec![NewEntry::default(); 1000], MessageQuery::default());
     dead.state = Some(MessageState::Dead);
 
+    let mut work = WorkQuery::default();
+    work.schemas = vec![schema.clone(); 2];
+    (work.queues, work.pauses) = (vec!["queue".into(); 3], vec!["pause".into()]);
+
     let mut all = vec![
+        ("find_work", flow::find_work(&work)),
         ("find", operations::find(&id)),
         ("claim", operations::claim(&claim)),
         ("finish", operations::finish(&bare).0),

@@ -2,9 +2,7 @@
 -- Subscripts cost far less than unnesting this many short arrays. Only a writer that ignores the
 -- try-lock can make the insert wait; the lock timeout keeps it from holding up the whole batch.
 WITH entries AS MATERIALIZED (
-    SELECT i, CASE WHEN (SELECT true FROM "{schema}".operations WHERE id = $19[i]) IS NULL
-                   THEN pg_try_advisory_xact_lock(hashtextextended('{schema}' || encode($19[i], 'hex'), 0)) END AS locked
-    FROM generate_subscripts($19::bytea[], 1) i
+    SELECT i::integer, locked FROM unnest("{schema}".lock_new_keys($19::bytea[])) WITH ORDINALITY l (locked, i)
     WHERE (SELECT set_config('lock_timeout', '500ms', true)) IS NOT NULL
 ), won AS (
     {insert_claims}

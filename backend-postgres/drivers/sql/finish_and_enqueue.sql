@@ -2,9 +2,9 @@
 WITH finished AS (
     UPDATE "{schema}".operations
     SET state = $21, verdict = $22, content = CASE WHEN NOT redacted THEN $23::bytea END, lease_until = NULL,
-        finished_at = CASE WHEN $21 >= 2 THEN statement_timestamp() END,
-        expires_at = CASE WHEN $21 = 2 THEN statement_timestamp() + retention END,
-        purge_at = CASE WHEN $21 = 2 THEN coalesce(purge_at, statement_timestamp() + retention) END
+        finished_at = (SELECT statement_timestamp() WHERE $21 >= 2),
+        expires_at = (SELECT statement_timestamp() + retention WHERE $21 = 2),
+        purge_at = (SELECT coalesce(purge_at, statement_timestamp() + retention) WHERE $21 = 2)
     WHERE id = $19 AND token = $20 AND state = 0
     RETURNING 1
 )

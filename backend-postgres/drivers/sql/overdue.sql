@@ -1,2 +1,1 @@
-SELECT {message}, m.payload, m.headers, statement_timestamp() AS read_at
-FROM "{schema}".overdue_messages($1, $2) m
+SELECT * FROM "{schema}".overdue_messages($1, $2)

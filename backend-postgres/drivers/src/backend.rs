@@ -41,7 +41,7 @@ pub struct Postgres<#[cfg(feature = "sqlx")] D = Sqlx, #[cfg(not(feature = "sqlx
 impl<D: Driver> Postgres<D> {
     pub(crate) fn with_driver(driver: D) -> Self {
         Self {
-            reserve: Arc::new(Reserve::new(driver.clone())),
+            reserve: Reserve::of(driver.clone()),
             driver,
             sql: Arc::new(Statements::new(SchemaName::default())),
             notifications: true,

@@ -53,6 +53,9 @@ pub trait Pool: Clone + Send + Sync + 'static {
 
     fn usage(&self) -> Usage;
 
+    /// The address of what its clones share.
+    fn address(&self) -> usize;
+
     /// Fails with the pool's own error if the application has closed it.
     fn check_open(&self) -> DriverResult<()>;
 
@@ -124,6 +127,6 @@ pub trait Pooled: Sized + Send + 'static {
 pub trait Listener: Send {
     async fn script(&mut self, sql: &str) -> DriverResult<()>;
 
-    /// The next notification's payload, or `None` if the connection has closed. Safe to drop.
-    async fn next(&mut self) -> DriverResult<Option<String>>;
+    /// The next notification's channel and payload, or `None` if the connection has closed. Safe to drop.
+    async fn next(&mut self) -> DriverResult<Option<(String, String)>>;
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use onceward::Result;
-use onceward::contract::Wake;
+use onceward::contract::SchemaName;
 use tokio::time::timeout;
 
 use crate::backend::Postgres;
@@ -13,17 +13,29 @@ use crate::error::unavailable;
 const SILENCE: Deadline = Deadline(Duration::from_secs(5));
 
 impl<D: Driver> Postgres<D> {
-    pub(crate) async fn relay_notifications(&self, wake: &Wake) -> Result<()> {
+    /// Calls `listening` once it is, and then `wake` with each schema and queue that it hears of.
+    pub(crate) async fn relay_notifications(
+        &self,
+        schemas: &[SchemaName],
+        listening: impl FnOnce(),
+        wake: impl Fn(&str, Option<&str>),
+    ) -> Result<()> {
+        if !self.notifications {
+            return std::future::pending().await;
+        }
         let pool = self.driver.pool();
         pool.check_open()?;
         let mut listener = SILENCE.run(pool.listener()).await?;
-        SILENCE.run(listener.script(&self.sql.schema.render(r#"LISTEN "{schema}_wake""#))).await?;
-        wake(None);
+        let listen =
+            String::from_iter(schemas.iter().map(|it| it.render(r#"LISTEN "{schema}_wake";"#)));
+        SILENCE.run(listener.script(&listen)).await?;
+        listening();
         loop {
             if let Ok(heard) = timeout(SILENCE.0, listener.next()).await {
-                let queue =
+                let (channel, queue) =
                     heard?.ok_or_else(|| unavailable("the listening connection was closed"))?;
-                wake(Some(queue.as_str()).filter(|queue| !queue.is_empty()));
+                let schema = channel.strip_suffix("_wake").unwrap_or_default();
+                wake(schema, Some(queue.as_str()).filter(|queue| !queue.is_empty()));
             } else {
                 pool.check_open()?;
                 SILENCE.run(listener.script("SELECT")).await?;

@@ -44,11 +44,11 @@ impl<D: Driver> Operations for Postgres<D> {
             let result =
                 results.get_mut(index).ok_or_else(|| malformed("a claim that was not made"))?;
             // `locked` is NULL if there was a row, false if another claim has the lock, and true if
-            // we took the lock but lost the insert.
-            *result = match row.integer("locked")? {
-                None => Claimed::Found(Box::new(row.operation()?)),
-                Some(0) => Claimed::Busy,
-                Some(_) => Claimed::Again,
+            // we took the lock but lost the insert. The row is read from another snapshot, which may lack it.
+            *result = match (row.integer("locked")?, row.integer("state")?) {
+                (None, Some(_)) => Claimed::Found(Box::new(row.operation()?)),
+                (Some(0), _) => Claimed::Busy,
+                _ => Claimed::Again,
             };
         }
         Ok(results)

@@ -5,8 +5,9 @@ use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
     ControlChange, ControlRow, Cursor, Disposition, Entries, Fenced, LeaseRequest, Leased, Lookup,
-    MessageRow, NewEntry, NewMessage, Outbox, Scan, Selection, Session, Survey, SurveyRequest,
-    Token, Transaction, Transactions, Usage, Wake, async_trait,
+    MessageRow, NewEntry, NewMessage, Outbox, Scan, SchemaName, Selection, Session, Survey,
+    SurveyRequest, Token, Transaction, Transactions, Usage, Wake, WakeIn, Work, WorkQuery,
+    async_trait,
 };
 
 use crate::backend::Postgres;
@@ -97,12 +98,11 @@ impl<D: Driver> Outbox for Postgres<D> {
     }
 
     async fn set_control(&self, change: &ControlChange) -> Result<()> {
-        let query = bind!(Query::new(self.sql.set_control()), one change, |it| [
-            it.queue.as_str(),
-            it.name.as_str(),
-            it.value.as_deref(),
-            it.lasts,
-        ]);
+        let named = |sql| Query::new(sql).bind(change.queue.as_str()).bind(change.name.as_str());
+        let query = match change.value.as_deref() {
+            Some(value) => named(self.sql.set_control()).bind(value).bind(change.lasts),
+            None => named(self.sql.delete_control()),
+        };
         let mut transaction = self.begin_reserved().await?;
         self.on(transaction.connection()).execute(query).await?;
         transaction.commit().await
@@ -138,10 +138,21 @@ impl<D: Driver> Outbox for Postgres<D> {
     }
 
     async fn listen(&self, wake: &Wake) -> Result<()> {
-        if !self.notifications {
-            return std::future::pending().await;
-        }
-        self.relay_notifications(wake).await
+        let schemas = std::slice::from_ref(&self.sql.schema);
+        self.relay_notifications(schemas, || wake(None), |_, queue| wake(queue)).await
+    }
+
+    /// It uses the connection for renewals, so that one session keeps the plans of all the schemas.
+    async fn find_work(&self, query: &WorkQuery) -> Result<Vec<Work>> {
+        let query = Query::new(self.sql.find_work())
+            .bind_all(query.schemas.iter().map(SchemaName::as_str))
+            .bind_all(query.queues.iter().map(String::as_str))
+            .bind_all(query.pauses.iter().map(String::as_str));
+        rows::each(self.reserve.for_renewal(checkout).await?.fetch(&query).await?, Row::work)
+    }
+
+    async fn listen_in(&self, schemas: &[SchemaName], wake: &WakeIn) -> Result<()> {
+        self.relay_notifications(schemas, || {}, wake).await
     }
 }
 

@@ -1,6 +1,8 @@
 //! Connections beside the application's pool, for work that a pool full of requests must not delay.
 
-use std::sync::OnceLock;
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use onceward::Result;
@@ -30,8 +32,21 @@ pub(crate) struct Reserve<D> {
 }
 
 impl<D: Driver> Reserve<D> {
-    pub(crate) fn new(shared: D) -> Self {
-        Self { shared, renewals: OnceLock::new(), spares: OnceLock::new() }
+    /// The reserve of a pool. Every backend on that pool has the same, so that a thousand schemas do not
+    /// open a thousand connections.
+    pub(crate) fn of(shared: D) -> Arc<Self> {
+        type Known = BTreeMap<(usize, TypeId), Weak<dyn Any + Send + Sync>>;
+        static KNOWN: Mutex<Known> = Mutex::new(BTreeMap::new());
+
+        let key = (shared.pool().address(), TypeId::of::<D>());
+        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        known.get(&key).and_then(|it| it.upgrade()?.downcast().ok()).unwrap_or_else(|| {
+            let reserve =
+                Arc::new(Self { shared, renewals: OnceLock::new(), spares: OnceLock::new() });
+            known.retain(|_, reserve| reserve.strong_count() > 0);
+            known.insert(key, Arc::downgrade(&reserve) as _);
+            reserve
+        })
     }
 
     fn side(&self, place: &OnceLock<D>, size: u32, idle_timeout: Option<Duration>) -> D {
@@ -71,15 +86,19 @@ impl<D: Driver> Reserve<D> {
     }
 
     /// The connection for renewals or, if that is slow to come, one from the application's pool.
-    pub(crate) async fn for_renewal(&self) -> Result<D::Held> {
+    pub(crate) async fn for_renewal<T, F>(&self, take: fn(D) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
         self.shared.pool().check_open()?;
         let shared = async {
             sleep(RENEWAL_HEAD_START).await;
-            self.shared.clone().hold().await
+            take(self.shared.clone()).await
         };
         tokio::select! {
             biased;
-            own = keep_asking(self.renewals(), D::hold) => Ok(own),
+            own = keep_asking(self.renewals(), take) => Ok(own),
             shared = shared => shared,
         }
     }

@@ -32,6 +32,7 @@ pub(crate) const MIGRATIONS: &[Migration] = &[
             sql_file!("migrations/0002_history"),
             sql_file!("migrations/0002_worker_functions"),
             sql_file!("migrations/0002_claim_functions"),
+            sql_file!("migrations/0002_many_stores"),
             sql_file!("migrations/0002_public_functions"),
         ],
     ),
@@ -81,7 +82,7 @@ statements! {
     find claim accept finish finish_and_enqueue renew lock rewrite remove redact
     enqueue lock_ordering_keys lease extend settle_change settle_remove settle_remove_leased
     lock_messages lock_deciding_message read_message read_deciding_messages overdue notify
-    controls set_control survey usage purge_controls
+    controls set_control delete_control survey usage purge_controls find_work
     has_version_table schema_version lock_migrations purge purge_ordering_keys
     list_operations list_messages blocked_keys overview_operations overview_queues
     count_messages row_range find_messages seek_operations

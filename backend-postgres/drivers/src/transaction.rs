@@ -3,7 +3,9 @@ use std::fmt::{self, Write};
 use std::time::Duration;
 
 use onceward::contract::sql::Row;
-use onceward::contract::{Capabilities, Fenced, Session, Transaction, Transactions, async_trait};
+use onceward::contract::{
+    Capabilities, Fenced, Placement, Session, Transaction, Transactions, async_trait,
+};
 use onceward::{Isolation, Result};
 
 use crate::backend::Postgres;
@@ -55,7 +57,7 @@ impl<D: Driver> Postgres<D> {
             match source {
                 Source::Application => self.driver.clone().hold().await,
                 Source::Worker => self.reserve.for_worker(D::hold).await,
-                Source::Renewal => self.reserve.for_renewal().await,
+                Source::Renewal => self.reserve.for_renewal(D::hold).await,
             }
         };
         let begin = |mut held: D::Held| async move {
@@ -141,6 +143,10 @@ impl<D: Driver> Transactions for Postgres<D> {
         capabilities.max_connections = Some(self.driver.pool().usage().max);
         capabilities.revision = 2;
         capabilities
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        Some(Placement::new(self.driver.pool().address(), self.sql.schema.clone()))
     }
 
     async fn begin(&self, isolation: Isolation) -> Result<PostgresTransaction<D>> {

@@ -19,6 +19,8 @@ use sqlx::pool::PoolConnection;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, PgConnection, Row};
 
+static ROLES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 pub(crate) type Lent<S> = <<S as Stack>::Backend as Transactions>::Connection;
 
 /// What an application does differently on each driver.
@@ -26,6 +28,13 @@ pub(crate) type Lent<S> = <<S as Stack>::Backend as Transactions>::Connection;
 pub(crate) trait Stack: Send + Sync + 'static {
     type Backend: Backend;
     type Session: DerefMut<Target = Lent<Self>> + Send + 'static;
+
+    /// The variable that names the server, where there is no pooler.
+    const SERVER: &str = "ONCEWARD_TEST_POSTGRES_URL";
+    /// Runs once the schema is migrated.
+    const THEN: &str = "";
+    /// Whether the server may fail to create a role while another is being dropped.
+    const ROLES_IN_TURN: bool = false;
 
     /// The two times are equal only in a transaction's first statement, if that is not prepared.
     const OPEN_TRANSACTIONS: &str = "SELECT (now() <> statement_timestamp())::int::bigint";
@@ -111,7 +120,7 @@ impl<const POOLED: bool, S: Stack> Harness for PostgresHarness<POOLED, S> {
     type Session = S::Session;
 
     const SERVER: Option<&'static str> =
-        Some(if POOLED { "ONCEWARD_TEST_PGBOUNCER_URL" } else { "ONCEWARD_TEST_POSTGRES_URL" });
+        Some(if POOLED { "ONCEWARD_TEST_PGBOUNCER_URL" } else { S::SERVER });
 
     async fn create(url: &str, schema: &str) -> Result<Self> {
         let (options, schema) = (url.parse()?, schema.to_owned());
@@ -133,9 +142,13 @@ impl<const POOLED: bool, S: Stack> Harness for PostgresHarness<POOLED, S> {
              CREATE SCHEMA {schema}; {}",
             grants::documented(schema, &role)?
         );
-        self.run(&mut *self.session(&owner).await?, &create).await?;
+        let mut session = self.session(&owner).await?;
+        let turn = if S::ROLES_IN_TURN { Some(ROLES.lock().await) } else { None };
+        self.run(&mut session, &create).await?;
+        drop((turn, session));
         self.role.get_or_init(|| role);
         owner.migrate().await?;
+        self.run(&mut *self.session(&owner).await?, &S::THEN.replace("{schema}", schema)).await?;
         let revoke = format!("REVOKE ALL ON ALL FUNCTIONS IN SCHEMA {schema} FROM PUBLIC");
         self.run(&mut *self.session(&owner).await?, &revoke).await.map(drop)
     }
@@ -145,6 +158,7 @@ impl<const POOLED: bool, S: Stack> Harness for PostgresHarness<POOLED, S> {
         if let Some(role) = self.role.get() {
             sql += &format!("; DROP SCHEMA {role} CASCADE; DROP ROLE {role}");
         }
+        let _turn = if S::ROLES_IN_TURN { Some(ROLES.lock().await) } else { None };
         Sqlx::run(&mut self.options.connect().await?, &sql).await.map(drop)
     }
 

@@ -1,9 +1,11 @@
 //! The conformance suite on each driver: on a direct connection as a role with only the manual's
 //! grants, and through PgBouncer in transaction mode as the owner.
 
+mod citus;
 mod harness;
 mod stacks;
 
+use citus::Citus;
 use harness::PostgresHarness;
 use onceward_postgres_drivers::{Diesel, SeaOrm, TokioPostgres};
 
@@ -16,4 +18,5 @@ onceward_conformance::conformance!(
     diesel_pooled: PostgresHarness<true, Diesel>,
     sea_orm: PostgresHarness<false, SeaOrm>,
     sea_orm_pooled: PostgresHarness<true, SeaOrm>,
+    citus: PostgresHarness<false, Citus>,
 );

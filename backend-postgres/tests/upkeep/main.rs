@@ -1,9 +1,11 @@
-//! Copies, settings, replicas and purges, each on Postgres servers of its own.
+//! Copies, settings, replicas, purges and many schemas, each on Postgres servers of its own; and Citus.
 
+mod citus;
 mod copies;
 mod doctor;
 mod purge;
 mod replicas;
+mod schemas;
 mod service;
 
 use std::process::ExitCode;
@@ -31,6 +33,19 @@ fn main() -> ExitCode {
         purge::idle_ordering_keys_go_from_among_live_ones,
         replicas::a_restart_can_show_a_commit_that_a_failover_then_loses,
         replicas::connections_that_wait_for_replicas_replay_only_what_survives,
+        schemas::idle_schemas_share_their_queries_and_connections,
+        schemas::a_locked_or_dropped_schema_holds_up_no_other,
+        schemas::another_processes_wake_up_reaches_its_schema_before_the_poll,
     ];
+    suite.case_with(
+        "citus::a_store_that_is_placed_or_configured_wrongly_is_found",
+        server("ONCEWARD_TEST_CITUS_URL"),
+        citus::a_store_that_is_placed_or_configured_wrongly_is_found,
+    );
+    suite.case_with(
+        "citus::a_schema_that_was_distributed_first_is_migrated",
+        server("ONCEWARD_TEST_CITUS_URL"),
+        citus::a_schema_that_was_distributed_first_is_migrated,
+    );
     suite.run()
 }

@@ -1,7 +1,7 @@
 //! What a service does with a cluster.
 
 #[path = "../conformance/grants.rs"]
-mod grants;
+pub(crate) mod grants;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use onceward::admin::{Finding, Severity};

@@ -9,13 +9,14 @@ use onceward::Result;
 use onceward::contract::sql::Row;
 use onceward::contract::{
     ControlChange, ControlRow, Disposition, Entries, Fenced, LeaseRequest, Leased, Lookup,
-    MessageRow, NewEntry, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage,
-    async_trait,
+    MessageRow, NewEntry, NewMessage, Outbox, Selection, Survey, SurveyRequest, Token, Usage, Work,
+    WorkQuery, async_trait,
 };
 use sqlx::{SqliteConnection, query};
 
 use crate::backend::Sqlite;
 use crate::error::{classify, in_transaction};
+use crate::statements;
 use crate::values::{self, now, row_list};
 use crate::{history, rows};
 
@@ -115,6 +116,15 @@ impl Outbox for Sqlite {
         let mut reader = self.writers.reader_for_worker().await?;
         let select = query(self.sql.controls()).bind(now()).bind(queue);
         rows::each(select.fetch_all(&mut *reader).await.map_err(classify)?, Row::control)
+    }
+
+    async fn find_work(&self, work: &WorkQuery) -> Result<Vec<Work>> {
+        let mut reader = self.writers.reader_for_worker().await?;
+        let [queues, pauses] =
+            [&work.queues, &work.pauses].map(|it| serde_json::json!(it).to_string());
+        let select =
+            query(statements::find_work(&work.schemas)).bind(now()).bind(queues).bind(pauses);
+        rows::each(select.fetch_all(&mut *reader).await.map_err(classify)?, Row::work)
     }
 
     async fn set_control(&self, change: &ControlChange) -> Result<()> {

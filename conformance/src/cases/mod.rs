@@ -52,6 +52,7 @@ pub(crate) fn checks() -> impl Iterator<Item = Check> {
         contract::entries::CASES,
         admin::counts::CASES,
         admin::history::CASES,
+        worker::stores::CASES,
     ];
     modules
         .into_iter()

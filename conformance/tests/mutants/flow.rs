@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use onceward::Result;
 use onceward::contract::{
-    ControlRow, LeaseRequest, Leased, NewMessage, Scan, Survey, SurveyRequest, Usage,
+    ControlRow, LeaseRequest, Leased, NewMessage, Scan, Survey, SurveyRequest, Usage, Work,
+    WorkQuery,
 };
 use onceward_conformance::mutation::{Connection, Decorator, Inner};
 
@@ -113,5 +114,30 @@ impl Decorator for EndlessPauseLost {
         let mut rows = inner.controls(queue).await?;
         rows.retain(|row| row.expires_at.is_some());
         Ok(rows)
+    }
+}
+
+/// A paused store then keeps its worker polling.
+#[derive(Default)]
+pub(crate) struct WorkIgnoresPauses;
+
+#[async_trait]
+impl Decorator for WorkIgnoresPauses {
+    async fn find_work(&self, inner: &Inner, query: &WorkQuery) -> Result<Vec<Work>> {
+        let mut query = query.clone();
+        query.pauses = vec!["none".into()];
+        inner.find_work(&query).await
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct WorkOnlyInFirstSchema;
+
+#[async_trait]
+impl Decorator for WorkOnlyInFirstSchema {
+    async fn find_work(&self, inner: &Inner, query: &WorkQuery) -> Result<Vec<Work>> {
+        let mut query = query.clone();
+        query.schemas.truncate(1);
+        inner.find_work(&query).await
     }
 }

@@ -103,6 +103,8 @@ expectations! {
     SettlementApartFromCompletion, Postgres, "faults::deliver::cut_at_every_round_trip" => &["left \"processing\""];
     LostCommitCountsAsDone, Postgres, "faults::complete::cut_at_every_round_trip" => &["it reported success"];
     LostCommitCountsAsUndone, Postgres, "faults::complete::cut_at_every_round_trip" => &["it committed, and yet said"];
+    WorkIgnoresPauses, Sqlite, "stores::work_is_found_whenever_a_worker_has_any" => &["the queues with work"];
+    WorkOnlyInFirstSchema, Sqlite, "stores::work_is_found_whenever_a_worker_has_any" => &["the work of two schemas"];
     PayloadEndsAtNul, Sqlite, "leases::a_message_is_stored_and_leased_as_given" => &["expected"];
     ByteBudgetIgnored, Sqlite, "leases::a_lease_keeps_to_its_byte_budget" => &["expected"];
     SuccessorScanSkipsUncommitted, Postgres, "ordering_races::a_removal_that_races_a_commit_frees_only_the_next_message" => &["what the head's removal freed"];

@@ -116,10 +116,16 @@ impl Admin {
 
     /// Drops the content of a completed or failed operation or receipt, but keeps its key, so that a
     /// retry still does not run. A dead deciding message goes too, and so do the payloads and answers in
-    /// its history, even if the operation itself is gone. If dropped, all of it goes or none.
+    /// its history, even if the operation itself is gone.
+    ///
+    /// If the [replay cache](crate::StoreBuilder::replay_cache) is out of reach, it returns once that
+    /// has expired. If dropped, all of it goes or none, but the cache may answer for 10 seconds more.
     pub async fn redact(&self, subject: &Subject) -> Result<Intervention> {
         let (name, act) = (subject.name(), self.act("redact", &[])?);
         let result = self.store.intervene(&name, AdminAction::Redact, Some(act.clone())).await?;
+        if let Some(expiry) = self.forget(&[name.id()]).await {
+            tokio::time::sleep_until(expiry).await;
+        }
         let history = HistoryQuery::newest(entries_of(&name), 1);
         if result == Intervention::NotFound && !self.history(&history).await?.is_empty() {
             return self.store.redact_history(&name, &act).await.map(|()| Intervention::Applied);

@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::any_store::AnyStore;
 use super::filter::{MessageFilter, OperationFilter, Page};
 use super::gauges::Gauges;
@@ -9,13 +11,13 @@ use crate::format::headers;
 use crate::format::provider_key::{KeyParent, Role};
 use crate::model::limits::BATCH;
 use crate::model::report::{BlockedKey, MessageInfo, MessageState};
-use crate::model::{OperationInfo, Result, Settings, Subject, Tenant, debug_fields};
+use crate::model::{OperationId, OperationInfo, Result, Settings, Subject, Tenant, debug_fields};
 use crate::rules::attempt::AWAITING;
 use crate::rules::history::Act;
 use crate::rules::operation::describe;
 use crate::runtime::calls::retry_conflicts;
 use crate::runtime::telemetry;
-use crate::store::Store;
+use crate::store::{Cache, Store};
 
 /// An operator's view of a store, from [`Store::admin`]. Its type is the same for every backend.
 ///
@@ -34,6 +36,8 @@ use crate::store::Store;
 pub struct Admin {
     pub(super) store: Arc<dyn AnyStore>,
     pub(super) settings: Settings,
+    pub(super) pool: Option<usize>,
+    cache: Option<Arc<Cache>>,
     pub(super) gauges: Gauges,
     operator: Option<String>,
     pub(super) reason: Option<String>,
@@ -44,7 +48,8 @@ impl<B: Backend> Store<B> {
     pub fn admin(&self) -> Admin {
         let settings = self.0.settings.clone();
         let (gauges, operator, reason) = Default::default();
-        Admin { store: Arc::new(self.clone()), settings, gauges, operator, reason }
+        let (pool, cache) = (self.backend().placement().map(|it| it.pool), self.0.cache.clone());
+        Admin { store: Arc::new(self.clone()), settings, pool, cache, gauges, operator, reason }
     }
 }
 
@@ -174,6 +179,11 @@ impl Admin {
             self.delete_history(Entries::Expired).await?;
         }
         Ok(purged)
+    }
+
+    /// Takes redacted operations out of the replay cache. If that fails, it says until when to wait.
+    pub(super) async fn forget(&self, ids: &[OperationId]) -> Option<Instant> {
+        self.cache.as_ref()?.forget(ids).await
     }
 
     /// Deletes all of these entries, a batch at a time, and returns how many.

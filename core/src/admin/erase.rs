@@ -1,5 +1,7 @@
 //! Erases what is stored for one tenant.
 
+use tokio::time::{Instant, sleep_until};
+
 use super::api::Admin;
 use super::filter::{MessageFilter, OperationFilter};
 use crate::contract::{Entries, HistoryQuery, MessageQuery};
@@ -21,9 +23,12 @@ impl Admin {
     pub async fn redact_tenant(&self, tenant: &Tenant) -> Result<Redacted> {
         self.store.record(&self.act("erase", &[])?.on_tenant(tenant)).await?;
         let mut counts = Redacted::default();
-        self.redact_operations(tenant, &mut counts).await?;
+        let cached_until = self.redact_operations(tenant, &mut counts).await?;
         self.discard_dead(tenant, &mut counts).await?;
         counts.history = self.delete_history(Entries::OfOwner(tenant_hash(&tenant.0))).await?;
+        if let Some(expiry) = cached_until {
+            sleep_until(expiry).await;
+        }
         Ok(counts)
     }
 
@@ -40,11 +45,16 @@ impl Admin {
                 .is_empty())
     }
 
-    async fn redact_operations(&self, tenant: &Tenant, counts: &mut Redacted) -> Result<()> {
-        let mut query = OperationFilter::tenant(tenant).limit(BATCH).0;
+    /// Returns the time until which the replay cache may hold some, if it was out of reach.
+    async fn redact_operations(
+        &self,
+        tenant: &Tenant,
+        counts: &mut Redacted,
+    ) -> Result<Option<Instant>> {
+        let (mut query, mut cached_until) = (OperationFilter::tenant(tenant).limit(BATCH).0, None);
         loop {
             let rows = retry_conflicts(|| self.backend().list_operations(&query)).await?;
-            let Some(last) = rows.last() else { return Ok(()) };
+            let Some(last) = rows.last() else { return Ok(cached_until) };
             query.after = last.name.id();
             let mut completed = Vec::new();
             for (name, phase) in rows.iter().map(|row| (&row.name, Phase::of(row))) {
@@ -65,6 +75,9 @@ impl Admin {
                 self.store.redact_completed(&completed).await?;
                 counts.redacted += completed.len() as u64;
             }
+            // One that was listed as failed may have been resolved before it was redacted.
+            let ids = Vec::from_iter(rows.iter().map(|row| row.name.id()));
+            cached_until = self.forget(&ids).await.or(cached_until);
         }
     }
 

@@ -10,6 +10,7 @@ mod filter;
 mod flow;
 mod gauges;
 mod history;
+mod many;
 mod overview;
 mod search;
 mod timeline;
@@ -17,6 +18,7 @@ mod timeline;
 pub use acts::Resolve;
 pub use api::Admin;
 pub use filter::{ActFilter, MessageFilter, OperationFilter, Page, StatusKind};
+pub use many::{Admins, Migrated};
 pub use search::Search;
 
 pub use crate::model::flow::{Controls, LimitInfo, Pause, PauseInfo};

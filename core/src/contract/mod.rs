@@ -28,11 +28,13 @@
 //! must act on are exhaustive: a backend could not honour a variant it has never heard of.
 
 mod administration;
+mod cache;
 mod flow;
 mod history;
 mod inspection;
 mod operations;
 mod outbox;
+mod placement;
 mod schema;
 mod session;
 pub mod sql;
@@ -40,6 +42,7 @@ mod transactions;
 
 pub use administration::{Administration, MessageQuery, OperationQuery};
 pub use async_trait::async_trait;
+pub use cache::ReplayCache;
 pub use flow::{
     Charge, ControlChange, ControlRow, Lane, Scan, Share, Spend, Survey, SurveyRequest, Usage,
 };
@@ -53,6 +56,7 @@ pub use outbox::{
     Action, Cursor, Disposition, Fenced, LeaseRequest, Leased, Lookup, MessageRow, Outbox,
     Selection, Tally, Wake,
 };
+pub use placement::{Placement, WakeIn, Work, WorkQuery};
 pub use schema::{Migration, SchemaName, SchemaVersion};
 pub use session::{Session, SharedTransaction};
 pub(crate) use transactions::roll_back;

@@ -5,6 +5,8 @@ use bytes::Bytes;
 
 use super::flow::{Charge, ControlChange, ControlRow, Share, Survey, SurveyRequest, Usage};
 use super::history::{Entries, NewEntry};
+use super::placement::{WakeIn, Work, WorkQuery};
+use super::schema::SchemaName;
 use super::transactions::Transactions;
 use crate::model::report::MessageState;
 use crate::model::{Envelope, Error, NewMessage, OperationId, Result, Timestamp, Token};
@@ -315,6 +317,25 @@ pub trait Outbox: Transactions {
     /// It wakes all queues once it is listening, and takes no connection from the application's pool.
     async fn listen(&self, wake: &Wake) -> Result<()> {
         let _ = wake;
+        std::future::pending().await
+    }
+
+    /// Says, in one round trip and in any order, which of the queues have work in each schema. Only
+    /// a backend with a [placement](Transactions::placement) is asked.
+    ///
+    /// A queue has work if it has an [overdue](Self::overdue) message, or if it has none of the
+    /// pauses and a [lease](Self::lease) might take a message or let an ordered one go. It writes
+    /// nothing, and succeeds although the application holds every connection of its pool. A schema
+    /// that cannot be read may fail the whole call.
+    async fn find_work(&self, query: &WorkQuery) -> Result<Vec<Work>> {
+        let _ = query;
+        Err(Error::unsupported("finding work in many schemas"))
+    }
+
+    /// Like [`listen`](Self::listen), on one connection for any number of this database's schemas.
+    /// It need not wake them once it is listening.
+    async fn listen_in(&self, schemas: &[SchemaName], wake: &WakeIn) -> Result<()> {
+        let _ = (schemas, wake);
         std::future::pending().await
     }
 }

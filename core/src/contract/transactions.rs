@@ -1,5 +1,6 @@
 use async_trait::async_trait;
 
+use super::placement::Placement;
 use crate::model::{Isolation, Result};
 
 /// What a database can do beyond the minimum. Every promise of safety holds without these.
@@ -29,6 +30,13 @@ pub trait Transactions: Send + Sync + 'static {
 
     /// What this backend can do.
     fn capabilities(&self) -> Capabilities;
+
+    /// Where its tables are. A backend that says so owes
+    /// [`Outbox::find_work`](super::Outbox::find_work), and a worker on many stores then leaves its
+    /// idle ones alone. Without it, each store is polled as if it had a worker of its own.
+    fn placement(&self) -> Option<Placement> {
+        None
+    }
 
     /// Begins a transaction that will write, at `isolation` or stricter. Take a level that you do
     /// not know as the strictest.

@@ -2,6 +2,7 @@
 //! them. They must never change, and `tests.rs` pins them.
 
 pub(crate) mod answer;
+pub(crate) mod cached;
 pub(crate) mod control;
 mod fields;
 pub(crate) mod hash;

@@ -73,6 +73,12 @@ impl<B: Backend> Inbox<B> {
         self
     }
 
+    /// The same consumer and settings in another store, such as [a tenant's](crate::Stores::of).
+    #[must_use]
+    pub fn in_store(&self, store: Store<B>) -> Self {
+        Self { store, ..self.clone() }
+    }
+
     /// The store.
     pub fn store(&self) -> &Store<B> {
         &self.store

@@ -117,6 +117,16 @@ impl Limits {
     }
 }
 
+/// The names of the controls that pause a whole queue.
+pub(crate) fn queue_pauses() -> Vec<String> {
+    let pause = |author| Control {
+        author,
+        scope: LimitScope::Queue,
+        setting: Setting::Pause(String::new()),
+    };
+    [Author::Code, Author::Operator].map(|author| pause(author).name()).into()
+}
+
 /// Whether a worker must write its own `control`, which lasts for `lifetime`, to keep it stored.
 ///
 /// Only a worker that has just started overwrites another value. So of two versions of the code, the

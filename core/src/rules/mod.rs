@@ -15,3 +15,4 @@ pub(crate) mod shares;
 pub(crate) mod stop;
 #[cfg(test)]
 mod tests;
+mod totals;

@@ -26,6 +26,7 @@ pub(crate) fn describe() {
         "onceward_leases_lost_total" Count "Leases that were not renewed in time and passed to another worker."
         "onceward_worker_errors_total" Count "Failed calls to the database, and panics, in a worker's own tasks."
         "onceward_purged_total" Count "Expired operations and receipts that were deleted."
+        "onceward_replay_cache_reads_total" Count "Reads of the replay cache, by what they found."
     }
     describe! { describe_gauge:
         "onceward_messages" Count "Stored messages, by state."
@@ -37,6 +38,7 @@ pub(crate) fn describe() {
         "onceward_unfinished_operations" Count "Operations that are not completed, by state."
         "onceward_unfinished_receipts" Count "Receipts that are not completed, by state."
         "onceward_oldest_running_seconds" Seconds "The age of the oldest operation or receipt under a live lease."
+        "onceward_stores" Count "Stores that the other gauges add up, by whether they answered."
         "onceward_operations" Count "The older name of onceward_unfinished_operations."
         "onceward_receipts" Count "The older name of onceward_unfinished_receipts."
     }
@@ -57,6 +59,15 @@ pub(crate) fn claim<T>(space: Space, result: &Result<Begin<T>>) {
         Space::Tenant => counter!("onceward_requests_total", "outcome" => outcome).increment(1),
         Space::Consumer => counter!("onceward_receipts_total", "outcome" => outcome).increment(1),
     }
+}
+
+pub(crate) fn cache_read(outcome: &'static str) {
+    counter!("onceward_replay_cache_reads_total", "outcome" => outcome).increment(1);
+}
+
+pub(crate) fn stores(answering: usize, failing: usize) {
+    gauge!("onceward_stores", "state" => "answering").set(answering as f64);
+    gauge!("onceward_stores", "state" => "failing").set(failing as f64);
 }
 
 pub(crate) fn purged(rows: u64) {

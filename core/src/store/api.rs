@@ -10,7 +10,7 @@ use super::standalone::Standalone;
 use crate::contract::{Backend, SharedTransaction, Transaction};
 use crate::model::{
     Begin, Error, Isolation, Key, Message, OperationInfo, OperationName, Request, Response, Result,
-    Tenant, debug_fields,
+    Status, Tenant, debug_fields,
 };
 use crate::rules::operation::{describe, next_state};
 use crate::runtime::calls::retry_conflicts;
@@ -119,8 +119,19 @@ impl<B: Backend> Store<B> {
     ///
     /// It only reads, so dropping it leaves nothing.
     pub async fn operation(&self, tenant: &Tenant, key: &Key) -> Result<Option<OperationInfo>> {
-        let row = self.backend().find(&OperationName::of_request(tenant, key).id()).await?;
-        row.map(describe).transpose()
+        let (name, cache) = (OperationName::of_request(tenant, key), self.0.cache.as_ref());
+        if let Some(cache) = cache
+            && let Some(Ok(operation)) = cache.get(&name).await.map(describe)
+        {
+            return Ok(Some(operation));
+        }
+        let operation = self.backend().find(&name.id()).await?.map(describe).transpose()?;
+        if let Some((cache, operation)) = cache.zip(operation.as_ref())
+            && let Status::Completed(response) = &operation.status
+        {
+            cache.fill(&self.0.backend, &name, response);
+        }
+        Ok(operation)
     }
 
     /// Works in a transaction that you began on `connection`, and that you will commit.

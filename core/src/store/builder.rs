@@ -2,8 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::api::Store;
+use super::cache::Cache;
 use super::shared::Shared;
-use crate::contract::Backend;
+use crate::contract::{Backend, ReplayCache};
 use crate::model::{Settings, limits};
 use crate::runtime::telemetry;
 
@@ -16,6 +17,7 @@ const MAX_SIZE: usize = 256 << 20;
 pub struct StoreBuilder<B> {
     backend: B,
     settings: Settings,
+    cache: Option<Arc<Cache>>,
 }
 
 impl<B: Backend> Store<B> {
@@ -27,7 +29,11 @@ impl<B: Backend> Store<B> {
     /// A store with other settings.
     pub fn builder(backend: B) -> StoreBuilder<B> {
         let revision = backend.capabilities().revision;
-        StoreBuilder { backend, settings: Settings { revision, ..Settings::default() } }
+        StoreBuilder {
+            backend,
+            settings: Settings { revision, ..Settings::default() },
+            cache: None,
+        }
     }
 }
 
@@ -65,9 +71,18 @@ impl<B> StoreBuilder<B> {
         self
     }
 
+    /// Answers retries of completed operations from `cache`, which holds each for 10 seconds from its
+    /// first replay. Whatever becomes of the cache, the answers are those of the database.
+    ///
+    /// Give it to every process that redacts, too.
+    pub fn replay_cache(mut self, cache: impl ReplayCache) -> Self {
+        self.cache = Some(Cache::new(cache));
+        self
+    }
+
     /// Makes the store. It does not touch the database.
     pub fn build(self) -> Store<B> {
         telemetry::describe();
-        Store(Arc::new(Shared::new(self.backend, self.settings)))
+        Store(Arc::new(Shared::new(self.backend, self.settings, self.cache)))
     }
 }

@@ -40,7 +40,8 @@ impl<'a, B: Backend> Claimer<'a, B> {
         &self,
         try_claim: impl Fn() -> F,
     ) -> Result<Begin<(T, KeyGuard)>> {
-        let claim = async {
+        let (cache, claim) = (self.store.cache.as_ref(), &self.context.claim);
+        let ask_database = async {
             let deadline = Instant::now() + self.context.in_flight_wait();
             let mut read_first = self.store.replay_bias.load(Relaxed) >= BIAS_TO_READ_FIRST;
             let guard = loop {
@@ -61,9 +62,22 @@ impl<'a, B: Backend> Claimer<'a, B> {
             let begun = self.claim_guarded(deadline, read_first, try_claim).await?;
             Ok(begun.map(|won| (won, guard)))
         };
-        let space = self.context.claim.name.space;
+        let ask = async {
+            if let Some(cache) = cache
+                && let Some(row) = Box::pin(cache.get(&claim.name)).await
+                && let Ok(replay) = replay(&row, &claim.fingerprint)
+            {
+                return Ok(Begin::Replay(replay));
+            }
+            let begun = ask_database.await?;
+            if let (Some(cache), Begin::Replay(Replay::Completed(response))) = (cache, &begun) {
+                cache.fill(&self.store.backend, &claim.name, response);
+            }
+            Ok(begun)
+        };
+        let space = claim.name.space;
         let result =
-            claim.instrument(tracing::info_span!("onceward.claim", space = space.label())).await;
+            ask.instrument(tracing::info_span!("onceward.claim", space = space.label())).await;
         telemetry::claim(space, &result);
         let step = if matches!(result, Ok(Begin::Replay(_))) { 1 } else { -1 };
         let bias = self.store.replay_bias.load(Relaxed).saturating_add_signed(step);

@@ -119,9 +119,12 @@ async fn play<S: Scenario>(
     let run = async {
         let scenario = set_up().await?;
         {
-            let crashes = &scenario.worker().store.0.crashes;
-            *crashes.0.write() = Some(plan.clone());
-            let _disarm = scopeguard::guard((), |()| *crashes.0.write() = None);
+            let stores = scenario.worker().stores();
+            let arm = |plan: Option<&Arc<CrashPlan>>| {
+                stores.iter().for_each(|(_, store)| *store.0.crashes.0.write() = plan.cloned());
+            };
+            arm(Some(&plan));
+            let _disarm = scopeguard::guard((), |()| arm(None));
             let dropped = plan.dropped.drop_guard_ref();
             let ended = plan.crashed.run_until_cancelled(until_idle(&scenario)).await;
             drop(dropped);
@@ -139,11 +142,15 @@ async fn play<S: Scenario>(
 
 /// Lets the dead process's leases lapse, and carries on.
 async fn restart(scenario: &impl Scenario) -> Result<(), TestError> {
-    let mut period = scenario.worker().lease;
+    let mut period = scenario.worker().lease();
     for _ in 0..MAX_ROUNDS {
         advance(scenario, period).await?;
-        let overview = scenario.worker().store.backend().overview().await?;
-        if overview.operations.running + overview.receipts.running == 0 {
+        let mut running = 0;
+        for (_, store) in scenario.worker().stores() {
+            let overview = store.backend().overview().await?;
+            running += overview.operations.running + overview.receipts.running;
+        }
+        if running == 0 {
             break;
         }
         // A standalone operation may have a longer lease than the worker.
@@ -175,10 +182,13 @@ async fn until_idle(scenario: &impl Scenario) -> Result<(), TestError> {
 /// How long until the worker has something to do, if it ever will.
 async fn next_due<B: Backend>(worker: &Worker<B>) -> Result<Option<Duration>, TestError> {
     let mut waits = Vec::new();
-    for queue in worker.queue_names() {
+    let stores = worker.stores();
+    let queues =
+        stores.iter().flat_map(|(_, store)| worker.queue_names().map(move |it| (store, it)));
+    for (store, queue) in Vec::from_iter(queues) {
         let query =
             MessageQuery { queue: Some(queue.to_owned()), limit: BATCH, ..MessageQuery::default() };
-        for message in worker.store.backend().list_messages(&query).await? {
+        for message in store.backend().list_messages(&query).await? {
             let until = |time: Timestamp| time.since(message.read_at);
             if message.state != MessageState::Dead {
                 waits.extend(message.envelope.deadline.map(until));
@@ -192,7 +202,9 @@ async fn next_due<B: Backend>(worker: &Worker<B>) -> Result<Option<Duration>, Te
 }
 
 async fn advance(scenario: &impl Scenario, period: Duration) -> Result<(), TestError> {
-    advance_time(&scenario.worker().store, period).await?;
+    for (_, store) in scenario.worker().stores() {
+        advance_time(&store, period).await?;
+    }
     scenario.time_passed(period);
     Ok(())
 }

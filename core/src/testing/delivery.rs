@@ -93,6 +93,6 @@ impl DeliveryBuilder {
         }
         let created_at = self.tally.first_attempt_at.unwrap_or_else(|| SystemTime::now().into());
         let row = MessageRow { envelope, tally: self.tally, created_at, ..MessageRow::default() };
-        Delivery::new(&row, self.cancellation, &tracing::Span::none())
+        Delivery::new(&row, None, self.cancellation, &tracing::Span::none())
     }
 }

@@ -100,9 +100,9 @@ impl<B: Backend> ControlCache<B> {
 
     /// Reads at each poll and after each change, and keeps the worker's own settings stored for
     /// operators and other workers. It never returns.
-    pub(super) async fn watch(&self, poll: Duration) {
+    pub(super) async fn watch(&self, poll: Duration, mut just_started: bool) {
         let notifier = &self.store.0.notifier;
-        let (changed, mut just_started) = (notifier.subscribe(CONTROLS), true);
+        let changed = notifier.subscribe(CONTROLS);
         let (mut last, mut last_took) = (Vec::new(), Duration::ZERO);
         loop {
             let started = Instant::now();

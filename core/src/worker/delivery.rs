@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use crate::runtime::trace;
 /// tell a repeat.
 #[derive(Clone, Debug)]
 pub struct Delivery {
+    store: Option<Arc<str>>,
     envelope: Envelope,
     headers: Headers,
     private: Headers,
@@ -32,6 +34,7 @@ pub struct Delivery {
 impl Delivery {
     pub(crate) fn new(
         row: &MessageRow,
+        store: Option<Arc<str>>,
         cancellation: CancellationToken,
         span: &tracing::Span,
     ) -> Result<Self> {
@@ -46,6 +49,7 @@ impl Delivery {
         let operation = operation.map(|name| (Tenant(name.scope), Key(name.key)));
         let (tally, created_at) = (row.tally, row.created_at.into());
         Ok(Self {
+            store,
             envelope,
             headers,
             private,
@@ -63,6 +67,11 @@ impl Delivery {
     /// a new key. Send it as the provider's idempotency key, or as the broker's message id.
     pub fn provider_key(&self) -> &str {
         &self.envelope.id
+    }
+
+    /// The name of the message's store, if the worker has [many](crate::Worker::across).
+    pub fn store(&self) -> Option<&str> {
+        self.store.as_deref()
     }
 
     /// The queue.

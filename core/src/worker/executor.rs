@@ -3,15 +3,17 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::RwLock;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::delivery::Delivery;
 use super::handler::AnyHandler;
+use super::health::Health;
 use super::leased::LeasedMessage;
 use super::queue_worker::QueueWorker;
 use super::settlement::Settlement;
@@ -23,6 +25,9 @@ use crate::rules::attempt::{AttemptResult, Decision, decide};
 use crate::runtime::calls::{panic_text, with_timeout};
 use crate::runtime::crash::CrashPoint;
 
+/// After the handlers have ended, how long their settlements may take before the leases are left to lapse.
+const LAST_SETTLEMENTS: Duration = Duration::from_secs(5);
+
 /// The two steps of a shutdown.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shutdown {
@@ -30,6 +35,21 @@ pub(super) struct Shutdown {
     pub(super) stop: CancellationToken,
     /// Drop what is still running.
     pub(super) abort: CancellationToken,
+}
+
+impl Shutdown {
+    /// Stops, and waits for `work` to end: for `grace`, and then briefly for its last settlements.
+    pub(super) async fn drain(&self, work: impl Future, grace: Duration, health: &Health) {
+        self.stop.cancel();
+        let mut work = std::pin::pin!(work.map(drop));
+        if timeout(grace, &mut work).await.is_err() {
+            self.abort.cancel();
+            if timeout(LAST_SETTLEMENTS, work).await.is_err() {
+                let (store, leases) = (health.store.as_deref(), health.leases());
+                tracing::warn!(store, leases, "the worker stopped with leases left to lapse");
+            }
+        }
+    }
 }
 
 pub(super) struct Executor<B> {
@@ -101,9 +121,15 @@ impl<B: Backend> Executor<B> {
         let (queue, row, cancellation) =
             (&self.worker.queue, &message.row, &message.timer.cancellation);
         let attempt = row.tally.attempts;
-        let span =
-            tracing::info_span!("onceward.delivery", queue = queue.name, row = row.row, attempt);
-        let delivery = Delivery::new(row, cancellation.clone(), &span).map_err(|error| {
+        let store = self.worker.health.store.clone();
+        let span = tracing::info_span!(
+            "onceward.delivery",
+            store = store.as_deref(),
+            queue = queue.name,
+            row = row.row,
+            attempt
+        );
+        let delivery = Delivery::new(row, store, cancellation.clone(), &span).map_err(|error| {
             DeliveryError::give_up(Failure::rejected("error").with_detail(error))
         })?;
         let handler = async {
@@ -153,6 +179,7 @@ impl<B: Backend> Executor<B> {
         {
             let operation = message.row.envelope.operation.as_ref();
             tracing::info!(
+                store = self.worker.health.store.as_deref(),
                 queue = self.worker.queue.name,
                 row = message.row.row,
                 attempt = message.row.tally.attempts,

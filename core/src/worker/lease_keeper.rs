@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::health::Health;
+use super::restart;
 use crate::contract::Backend;
 use crate::model::limits::BATCH;
 use crate::rules::lease::{check_interval, renewal_timeout};
@@ -13,9 +14,21 @@ use crate::store::Store;
 
 const ACTIVITY: &str = "renew";
 
+/// [`run`], started afresh if it panics.
+pub(super) fn task<B: Backend>(
+    store: &Store<B>,
+    health: &Health,
+    lease: Duration,
+) -> impl Future<Output = ()> + use<B> {
+    let state = (store.clone(), health.clone());
+    restart::task(health, "", &state, move |(store, health)| run(store, health, lease))
+}
+
 /// Never returns.
 pub(super) async fn run<B: Backend>(store: Store<B>, health: Health, lease: Duration) {
     let mut last_took = Duration::ZERO;
+    // Once this task is gone, nothing else would clear its last error.
+    let health = scopeguard::guard(health, |health| health.clear(ACTIVITY, ""));
     loop {
         store.backend().reserve();
         sleep(check_interval(lease)).await;

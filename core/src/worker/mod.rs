@@ -3,7 +3,8 @@
 //! The `supervisor` starts a `pipeline` for each queue, and one `lease_keeper` for them all. In a
 //! pipeline, the `fetcher` leases as many messages as the `prefetcher` allows, the `executor` runs
 //! the handler on each, and the `settler` stores the decisions. Pauses and limits come from
-//! `controls`, and `turns` shapes each lease to them.
+//! `controls`, and `turns` shapes each lease to them. With `many` stores, a pipeline runs only while
+//! its store has work, and shares the queue's `slots` with the others.
 
 mod builder;
 mod controls;
@@ -16,10 +17,12 @@ mod health;
 mod lease_keeper;
 mod leased;
 mod maintenance;
+mod many;
 pub(crate) mod observer;
 mod options;
 mod outage;
 mod pipeline;
+mod plan;
 mod prefetcher;
 mod queue_worker;
 mod restart;
@@ -28,6 +31,7 @@ mod samples;
 mod search;
 mod settlement;
 mod settler;
+mod slots;
 mod supervisor;
 mod survey;
 mod suspect;

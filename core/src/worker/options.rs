@@ -115,13 +115,17 @@ impl Queue {
         Self { history: Some(Keep { period: limits::period(period), payloads: true }), ..self }
     }
 
-    pub(super) fn check(&self, store: &Settings) -> Result<()> {
+    pub(super) fn check_store(&self, store: &Settings) -> Result<()> {
         if self.history.is_some() {
             store.require_revision_2("history")?;
         }
         if self.fair || !self.limits.is_empty() {
             store.require_revision_2("a fair or limited queue")?;
         }
+        Ok(())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
         self.limits.iter().try_for_each(Limit::check)?;
         check_name("queue", &self.name)?;
         self.notice_queue.iter().try_for_each(|queue| check_name("queue for notices", queue))?;

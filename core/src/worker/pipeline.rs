@@ -1,16 +1,21 @@
-//! Connects one queue's fetcher, executor and settler.
+//! Connects one queue's fetcher, executor and settler, and runs the tasks beside them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, Semaphore, mpsc};
+use tokio::sync::{Mutex, Notify, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::executor::Executor;
 use super::fetcher::Fetcher;
-use super::restart;
+use super::leased::LeasedMessage;
+use super::queue_worker::QueueWorker;
 use super::settler::{self, Pending};
+use super::waiting::Slot;
+use super::{deadlines, restart, samples};
 use crate::contract::Backend;
 use crate::rules::attempt::{AttemptResult, Decision};
 
@@ -27,18 +32,22 @@ struct Pipeline<B> {
     /// The settler ends only once this is dropped, so sending cannot fail.
     settler: mpsc::UnboundedSender<Pending>,
     settler_room: Arc<Semaphore>,
+    /// How many slots wait for a message, and the signal that none does.
+    free_slots: AtomicUsize,
+    all_busy: Notify,
 }
 
-/// Returns after a shutdown, once every handler has ended and everything is settled.
-pub(super) async fn run<B: Backend>(executor: Executor<B>, poll: Duration) {
+/// Returns after a shutdown, once every handler has ended and everything is settled. `just_started` is
+/// false if this worker has run the queue in this store before.
+pub(super) async fn run<B: Backend>(executor: Executor<B>, poll: Duration, just_started: bool) {
     let (worker, (settler, decisions)) = (executor.worker.clone(), mpsc::unbounded_channel());
+    let _beside = run_beside(&worker, poll, just_started);
     let (fetcher, settler_room) =
         (Fetcher::new(worker.clone()), Arc::new(Semaphore::new(MAX_DECISION_BYTES)));
-    let pipeline = Arc::new(Pipeline { fetcher, executor, settler, settler_room });
+    let (free_slots, all_busy) = Default::default();
+    let pipeline =
+        Arc::new(Pipeline { fetcher, executor, settler, settler_room, free_slots, all_busy });
     let mut tasks = JoinSet::new();
-    for pipeline in vec![pipeline.clone(); worker.queue.concurrency] {
-        tasks.spawn(async move { pipeline.supervised(|| pipeline.run_slot()).await });
-    }
     tasks.spawn(async move {
         let decisions = Mutex::new(decisions);
         let settle = || async { settler::run(&worker, &mut *decisions.lock().await).await };
@@ -47,14 +56,50 @@ pub(super) async fn run<B: Backend>(executor: Executor<B>, poll: Duration) {
     tokio::select! {
         () = pipeline.supervised(|| pipeline.fetcher.run(poll, &pipeline.executor.shutdown.stop)) => {}
         () = pipeline.supervised(|| pipeline.watch_waiting()) => {}
+        () = pipeline.add_slots(&mut tasks) => {}
     }
     pipeline.give_back_waiting();
     pipeline.fetcher.turns.waiting.close();
     drop(pipeline);
-    tasks.join_all().await;
+    restart::all_ended(tasks).await;
+}
+
+fn run_beside<B: Backend>(
+    worker: &Arc<QueueWorker<B>>,
+    poll: Duration,
+    just_started: bool,
+) -> JoinSet<()> {
+    let (mut tasks, health, queue) = (JoinSet::new(), &worker.health, &worker.queue.name);
+    if worker.queue.history.is_some() {
+        tasks.spawn(restart::task(health, queue, worker, move |it| samples::take(it, poll)));
+    }
+    tasks.spawn(restart::task(health, queue, worker, move |it| async move {
+        it.controls.watch(poll, just_started).await;
+    }));
+    tasks.spawn(restart::task(health, queue, worker, move |it| deadlines::enforce(it, poll)));
+    tasks
 }
 
 impl<B: Backend> Pipeline<B> {
+    /// Starts another slot whenever all are busy, up to the queue's concurrency, so that a store with
+    /// little work costs few tasks. It never returns.
+    async fn add_slots(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        for pipeline in std::iter::repeat_n(self, self.executor.worker.queue.concurrency).cloned() {
+            tasks.spawn(async move { pipeline.supervised(|| pipeline.run_slot()).await });
+            self.all_busy.notified().await;
+        }
+        std::future::pending().await
+    }
+
+    async fn next_message(&self) -> Option<(Arc<LeasedMessage>, Slot<'_>)> {
+        self.free_slots.fetch_add(1, SeqCst);
+        let next = self.fetcher.turns.waiting.next().await;
+        if self.free_slots.fetch_sub(1, SeqCst) == 1 {
+            self.all_busy.notify_one();
+        }
+        next
+    }
+
     async fn supervised<F: Future<Output = ()>>(&self, task: impl Fn() -> F) {
         let worker = &self.executor.worker;
         restart::on_panic(&worker.health, &worker.queue.name, task).await;
@@ -62,14 +107,19 @@ impl<B: Backend> Pipeline<B> {
 
     /// Handles one message after another. A queue has as many slots as its concurrency.
     async fn run_slot(&self) {
-        while let Some((message, mut slot)) = self.fetcher.turns.waiting.next().await {
+        while let Some((message, mut slot)) = self.next_message().await {
+            // After a shutdown there may be none, and the executor then starts nothing.
+            let shared_slot = match &self.executor.worker.share {
+                Some(share) => self.executor.shutdown.stop.run_until_cancelled(share.slot()).await,
+                None => None,
+            };
             let started = Instant::now();
             let decision = self.executor.execute(&message).await;
             let was_slow =
                 || started.elapsed() >= SLOW_FAILURE.min(self.executor.worker.queue.timeout);
             let failed = decision.as_ref().map_or(Some(false), Decision::has_failed);
             slot.failed = failed.map(|failed| failed && was_slow());
-            drop(slot);
+            drop((slot, shared_slot));
             let Some(decision) = decision else {
                 // The handler's own settlement has been reported, but its slot was not yet free.
                 self.executor.worker.wake_if_held_back();

@@ -1,11 +1,13 @@
 //! Decides how many messages of a queue to lease, from how fast they are handled.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::options::Queue;
+use super::slots::Share;
 use crate::model::limits::BATCH;
 
 /// How much work to lease ahead: enough to hide a round trip, but not enough to starve other workers.
@@ -20,6 +22,8 @@ pub(super) struct Prefetcher {
     concurrency: usize,
     prefetch: Option<usize>,
     max_bytes: usize,
+    /// Set if other stores have a part in those three.
+    share: Option<Arc<Share>>,
     load: Mutex<Load>,
     room: Notify,
 }
@@ -53,10 +57,35 @@ pub(super) struct Room {
     pub(super) newcomers: bool,
 }
 
+/// This store's part of the queue's settings.
+struct Allowance {
+    slots: usize,
+    prefetch: usize,
+    bytes: usize,
+}
+
+impl Allowance {
+    fn room_up_to(&self, target: usize, load: &Load) -> Option<Room> {
+        let messages = target
+            .saturating_sub(load.unhandled)
+            .min((target + MAX_UNSETTLED).saturating_sub(load.unsettled))
+            .min(BATCH);
+        let (bytes, ahead) = (self.bytes.saturating_sub(load.bytes), target > self.slots);
+        (bytes > 0 && !load.stalled).then_some(Room { messages, bytes, ahead, newcomers: false })
+    }
+}
+
 impl Prefetcher {
-    pub(super) fn new(queue: &Queue) -> Self {
+    pub(super) fn new(queue: &Queue, share: Option<Arc<Share>>) -> Self {
         let Queue { concurrency, prefetch, max_bytes, .. } = *queue;
-        Self { concurrency, prefetch, max_bytes, load: Mutex::default(), room: Notify::new() }
+        Self {
+            concurrency,
+            prefetch,
+            max_bytes,
+            share,
+            load: Mutex::default(),
+            room: Notify::new(),
+        }
     }
 
     pub(super) async fn room(&self) -> Room {
@@ -72,9 +101,10 @@ impl Prefetcher {
     /// The room that a fair queue keeps for other tenants while it has none otherwise.
     pub(super) fn room_for_newcomers(&self) -> Option<Room> {
         let load = self.load.lock();
-        let target = 2 * self.concurrency + self.prefetch_in(&load);
-        let room = self.room_up_to(target, &load).filter(|room| room.messages > 0)?;
-        Some(Room { messages: room.messages.min(self.concurrency), newcomers: true, ..room })
+        let own = self.allowance(&load);
+        let room =
+            own.room_up_to(2 * own.slots + own.prefetch, &load).filter(|room| room.messages > 0)?;
+        Some(Room { messages: room.messages.min(own.slots), newcomers: true, ..room })
     }
 
     /// Notes whether the queue has a rate, and cuts `room` to suit if that is news.
@@ -94,26 +124,37 @@ impl Prefetcher {
         })
     }
 
-    fn room_in(&self, load: &Load) -> Option<Room> {
-        let prefetch = self.prefetch_in(load);
-        // Waiting until half the prefetch is free keeps batches large.
-        self.room_up_to(self.concurrency + prefetch, load)
-            .filter(|room| room.messages >= (prefetch / 2).clamp(1, BATCH))
+    fn allowance(&self, load: &Load) -> Allowance {
+        let part = self.share.as_ref().map_or(1.0, |share| share.part());
+        let of = |whole: usize| whole as f64 * part;
+        Allowance {
+            slots: of(self.concurrency).ceil() as usize,
+            prefetch: of(self.prefetch_in(load)) as usize,
+            bytes: of(self.max_bytes).ceil() as usize,
+        }
     }
 
-    fn room_up_to(&self, target: usize, load: &Load) -> Option<Room> {
-        let messages = target
-            .saturating_sub(load.unhandled)
-            .min((target + MAX_UNSETTLED).saturating_sub(load.unsettled))
-            .min(BATCH);
-        let bytes = self.max_bytes.saturating_sub(load.bytes);
-        let ahead = target > self.concurrency;
-        (bytes > 0 && !load.stalled).then_some(Room { messages, bytes, ahead, newcomers: false })
+    fn room_in(&self, load: &Load) -> Option<Room> {
+        let own = self.allowance(load);
+        // Waiting until half the prefetch is free keeps batches large.
+        own.room_up_to(own.slots + own.prefetch, load)
+            .filter(|room| room.messages >= (own.prefetch / 2).clamp(1, BATCH))
+    }
+
+    /// Whether it holds no message.
+    pub(super) fn is_empty(&self) -> bool {
+        self.load.lock().unsettled == 0
+    }
+
+    /// Looks for room that other stores have left.
+    pub(super) fn look_again(&self) {
+        self.change(|_| {});
     }
 
     fn change(&self, change: impl FnOnce(&mut Load)) {
         let mut load = self.load.lock();
         change(&mut load);
+        self.share.iter().for_each(|share| share.set_held(load.unhandled));
         if self.room_in(&load).is_some() {
             self.room.notify_one();
         }
@@ -124,6 +165,7 @@ impl Prefetcher {
         load.unhandled += 1;
         load.unsettled += 1;
         load.bytes += bytes;
+        self.share.iter().for_each(|share| share.set_held(load.unhandled));
     }
 
     /// A message has left its slot, and `took` is its handler's time if one ran.
@@ -158,7 +200,7 @@ mod tests {
     use super::*;
 
     fn room_after(count: usize, took: Duration) -> usize {
-        let prefetcher = Prefetcher::new(&Queue::new("q").concurrency(4));
+        let prefetcher = Prefetcher::new(&Queue::new("q").concurrency(4), None);
         for _ in 0..count {
             prefetcher.leased(1);
             prefetcher.handled(Some(took));
@@ -177,7 +219,7 @@ mod tests {
 
     #[test]
     fn nothing_is_leased_past_the_byte_budget() {
-        let prefetcher = Prefetcher::new(&Queue::new("q").max_bytes(100));
+        let prefetcher = Prefetcher::new(&Queue::new("q").max_bytes(100), None);
         prefetcher.leased(100);
         assert_eq!(prefetcher.room_in(&prefetcher.load.lock()), None);
         prefetcher.settled(100);

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::controls::ControlCache;
@@ -12,6 +13,7 @@ use super::leased::LeasedMessage;
 use super::observer::Observer;
 use super::options::Queue;
 use super::prefetcher::{Prefetcher, Room};
+use super::slots::Share;
 use crate::contract::{Action, Backend, Fenced, LeaseRequest, Leased, MessageRow, Transaction};
 use crate::format::headers::is_marked_uncertain;
 use crate::model::limits::CALL_TIMEOUT;
@@ -26,6 +28,8 @@ pub(super) struct QueueWorker<B> {
     pub(super) queue: Queue,
     lease: Duration,
     pub(super) health: Health,
+    /// Set if the worker has many stores.
+    pub(super) share: Option<Arc<Share>>,
     pub(super) prefetcher: Arc<Prefetcher>,
     pub(super) controls: ControlCache<B>,
     /// Whether due messages wait for a settlement to make room under a limit.
@@ -34,6 +38,7 @@ pub(super) struct QueueWorker<B> {
     /// Deliveries and failed attempts since the last sample.
     pub(super) delivered: AtomicU64,
     pub(super) failed: AtomicU64,
+    pub(super) sampled_at: Mutex<Instant>,
     /// Set only in an application's test.
     pub(super) observer: OnceLock<Arc<Observer>>,
 }
@@ -46,9 +51,10 @@ impl<B: Backend> QueueWorker<B> {
         lease: Duration,
         poll: Option<Duration>,
         health: Health,
+        share: Option<Arc<Share>>,
     ) -> Arc<Self> {
         let (prefetcher, metrics) =
-            (Arc::new(Prefetcher::new(&queue)), QueueMetrics::new(&queue.name));
+            (Arc::new(Prefetcher::new(&queue, share.clone())), QueueMetrics::new(&queue.name));
         Arc::new(Self {
             controls: ControlCache::new(store.clone(), &queue, poll),
             held_back: AtomicBool::new(false),
@@ -56,10 +62,12 @@ impl<B: Backend> QueueWorker<B> {
             queue,
             lease,
             health,
+            share,
             prefetcher,
             metrics,
             delivered: AtomicU64::new(0),
             failed: AtomicU64::new(0),
+            sampled_at: Mutex::new(Instant::now()),
             observer: OnceLock::new(),
         })
     }
@@ -158,6 +166,7 @@ impl<B: Backend> QueueWorker<B> {
             self.observer.get().inspect(|observer| observer.stored(decision));
             if let Some(death) = &decision.death {
                 tracing::warn!(
+                    store = self.health.store.as_deref(),
                     queue = self.queue.name,
                     row = decision.disposition.row,
                     id = death.message_id,

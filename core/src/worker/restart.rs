@@ -4,6 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::health::Health;
@@ -38,4 +39,21 @@ pub(super) async fn on_panic<F: Future<Output = ()>>(
             never = recover => never,
         };
     }
+}
+
+/// The same as a future that can be spawned. Each start of `task` gets a clone of `state`.
+pub(super) fn task<S: Clone, T: Fn(S) -> F, F: Future<Output = ()>>(
+    health: &Health,
+    queue: &str,
+    state: &S,
+    task: T,
+) -> impl Future<Output = ()> + use<S, T, F> {
+    let (health, queue, state) = (health.clone(), queue.to_owned(), state.clone());
+    async move { on_panic(&health, &queue, || task(state.clone())).await }
+}
+
+/// Waits for tasks that restart themselves. Unlike `join_all`, it does not panic if the runtime is
+/// cancelling them.
+pub(super) async fn all_ended(mut tasks: JoinSet<()>) {
+    while tasks.join_next().await.is_some() {}
 }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::executor::{Executor, Shutdown};
+use super::health::Health;
 use super::observer::Observer;
+use super::plan::Context;
 use super::prefetcher::Room;
 use super::queue_worker::QueueWorker;
 use super::settler::{self, Pending};
@@ -19,6 +21,7 @@ use crate::model::limits::CALL_TIMEOUT;
 use crate::rules::attempt::AttemptResult;
 use crate::rules::retry::CONTENTION;
 use crate::runtime::calls::back_off;
+use crate::store::Store;
 
 impl<B: Backend> Worker<B> {
     /// Attempts every due message once, one at a time, and returns how many. It is for your tests.
@@ -34,13 +37,27 @@ impl<B: Backend> Worker<B> {
     }
 
     pub(crate) async fn run_observed(&self, observer: Option<&Arc<Observer>>) -> Result<usize> {
+        let mut attempted = 0;
+        for (name, store) in self.stores() {
+            let health = name.map_or_else(|| self.health(), |name| Health::of_store(&name));
+            attempted += self.run_in(&store, &health, observer).await?;
+        }
+        Ok(attempted)
+    }
+
+    async fn run_in(
+        &self,
+        store: &Store<B>,
+        health: &Health,
+        observer: Option<&Arc<Observer>>,
+    ) -> Result<usize> {
         let mut renewal = JoinSet::new();
-        renewal.spawn(lease_keeper::run(self.store.clone(), self.health(), self.lease));
-        let shutdown = Shutdown::default();
-        let mut queues: Vec<_> = self
-            .executors(&shutdown, None)
-            .map(|it| (Turns::new(it.worker.clone()), it, Vec::new()))
-            .collect();
+        renewal.spawn(lease_keeper::run(store.clone(), health.clone(), self.plan.lease));
+        let shutdown = &Shutdown::default();
+        let at = || Context { store, health, shutdown, poll: None, share: None };
+        let executors = self.plan.queues.iter().map(|queue| self.plan.executor(queue, at()));
+        let mut queues: Vec<_> =
+            executors.map(|it| (Turns::new(it.worker.clone()), it, Vec::new())).collect();
         for (_, executor, _) in &queues {
             if let Some(observer) = observer {
                 executor.worker.observer.get_or_init(|| observer.clone());

@@ -10,7 +10,7 @@ use super::queue_worker::QueueWorker;
 use crate::contract::Backend;
 use crate::format::history::{SampleRecord, micros};
 use crate::model::Result;
-use crate::model::limits::CALL_TIMEOUT;
+use crate::model::limits::{CALL_TIMEOUT, FAILOVER_TIMEOUT};
 use crate::rules::history::{of_sample, of_sampled_queue};
 use crate::runtime::calls::with_timeout;
 use crate::store::counts;
@@ -24,23 +24,33 @@ const NAMING_INTERVAL: Duration = Duration::from_secs(600);
 /// Never returns.
 pub(super) async fn take<B: Backend>(worker: Arc<QueueWorker<B>>, poll: Duration) {
     let interval = poll.saturating_mul(POLLS_PER_SAMPLE).clamp(MIN_INTERVAL, MAX_INTERVAL);
-    let (mut since, mut named_at) = (Instant::now(), None);
+    let mut named_at = None;
     loop {
         sleep(interval).await;
-        let period = std::mem::replace(&mut since, Instant::now()).elapsed();
-        // A lost sample is only a gap in a chart, so it does not count against the worker's health.
-        if let Err(error) = with_timeout(CALL_TIMEOUT, store(&worker, period, &mut named_at)).await
-        {
-            tracing::debug!("could not store a sample: {error:#}");
-        }
+        take_one(&worker, CALL_TIMEOUT, &mut named_at).await;
     }
 }
 
-async fn store<B: Backend>(
+/// Stores what has happened since the last sample, for a queue that has fallen idle.
+pub(super) async fn take_last<B: Backend>(worker: &QueueWorker<B>) {
+    if worker.delivered.load(Relaxed) + worker.failed.load(Relaxed) > 0 {
+        take_one(worker, FAILOVER_TIMEOUT, &mut None).await;
+    }
+}
+
+/// A lost sample is only a gap in a chart, so it does not count against the worker's health.
+async fn take_one<B: Backend>(
     worker: &QueueWorker<B>,
-    period: Duration,
+    limit: Duration,
     named_at: &mut Option<Instant>,
-) -> Result<()> {
+) {
+    if let Err(error) = with_timeout(limit, store(worker, named_at)).await {
+        tracing::debug!("could not store a sample: {error:#}");
+    }
+}
+
+async fn store<B: Backend>(worker: &QueueWorker<B>, named_at: &mut Option<Instant>) -> Result<()> {
+    let period = std::mem::replace(&mut *worker.sampled_at.lock(), Instant::now()).elapsed();
     let (delivered, failed) = (worker.delivered.swap(0, Relaxed), worker.failed.swap(0, Relaxed));
     let queue = counts::of_queue(worker.store.backend(), &worker.queue.name).await?;
     // An idle queue writes nothing.

@@ -37,7 +37,8 @@ pub(super) async fn run_apart<B: Backend, F: Future<Output = Option<Decision>>>(
 ) -> Option<Decision> {
     let strikes = message.row.tally.strikes;
     let give_back = || Some(worker.skip(message, AttemptResult::NotStarted));
-    let turn = timeout(MAX_WAIT_FOR_TURN, worker.store.0.suspects_turn.lock());
+    let shared = worker.share.as_ref().map(|share| &*share.slots.suspects_turn);
+    let turn = timeout(MAX_WAIT_FOR_TURN, shared.unwrap_or(&worker.store.0.suspects_turn).lock());
     let turn = match stop.run_until_cancelled(turn).await {
         Some(Ok(turn)) => turn,
         Some(Err(_)) => {

@@ -34,6 +34,18 @@ BEGIN
     RETURN false;
 END $$;
 
+-- For each id: NULL if it has a row, and otherwise whether its lock was free. Reading first keeps replays
+-- from finding each other busy. Citus would take a lock on a worker if its statement named a table, and
+-- the other claims lock on the coordinator.
+CREATE FUNCTION "{schema}".lock_new_keys(p_ids bytea[]) RETURNS boolean[]
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    v_stored boolean[] := ARRAY(SELECT (SELECT true FROM "{schema}".operations o WHERE o.id = k.id) FROM unnest(p_ids) k (id));
+BEGIN
+    RETURN ARRAY(SELECT CASE WHEN stored IS NULL THEN pg_try_advisory_xact_lock(hashtextextended('{schema}' || encode(id, 'hex'), 0)) END
+                 FROM unnest(p_ids, v_stored) k (id, stored));
+END $$;
+
 -- The query of the cursor `onceward_guard`. A cursor WITH HOLD runs when its transaction commits.
 CREATE FUNCTION "{schema}".refuse_commit() RETURNS boolean
 LANGUAGE plpgsql AS $$

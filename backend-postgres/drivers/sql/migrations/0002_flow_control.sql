@@ -111,9 +111,10 @@ BEGIN
 END $$;
 
 -- Records the messages that a lease under limits is about to take. It has the queue's version locked.
+-- Citus cannot make the generic plan of its inserts that the caller would force.
 CREATE FUNCTION "{schema}".charge(p_queue text, p_places tid[], p_spenders text[], p_from timestamptz[], p_each interval[])
 RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET plan_cache_mode = auto AS $$
 BEGIN
     DELETE FROM "{schema}".limit_leases l
     WHERE l.queue = p_queue AND (SELECT m.token FROM "{schema}".messages m WHERE m.row_id = l.row_id) IS NULL;

@@ -9,6 +9,7 @@ DECLARE
     v_hashes bigint[];
     v_rows   bigint[];
     v_heads  boolean[];
+    v_now    timestamptz := clock_timestamp();
 BEGIN
     WITH removed AS (DELETE FROM "{schema}".messages WHERE ctid = ANY (v_locked.places) RETURNING ordering_hash, row_id, stage)
     SELECT array_agg(ordering_hash), array_agg(row_id), array_agg(stage = 0) INTO v_hashes, v_rows, v_heads
@@ -18,7 +19,7 @@ BEGIN
     -- the successor is ready; behind one that may be from the middle, it must be checked again.
     IF v_rows IS NOT NULL THEN
         UPDATE "{schema}".messages m
-        SET stage = CASE WHEN woken.ready THEN 0 ELSE 1 END, visible_at = greatest(m.visible_at, clock_timestamp())
+        SET stage = CASE WHEN woken.ready THEN 0 ELSE 1 END, visible_at = greatest(m.visible_at, v_now)
         FROM (SELECT s.row_id, bool_or(r.head) AS ready
               FROM unnest(v_hashes, v_rows, v_heads) r (ordering_hash, row_id, head),
                    LATERAL (SELECT n.row_id FROM "{schema}".messages n
@@ -42,10 +43,10 @@ DECLARE
     v_now    timestamptz := clock_timestamp();
 BEGIN
     UPDATE "{schema}".messages m
-    SET token = CASE s.action WHEN 1 THEN coalesce(s.token, m.token) END,
-        visible_at = CASE s.action WHEN 1 THEN m.visible_at WHEN 2 THEN v_now + s.delay ELSE v_now END,
-        lease_until = CASE s.action WHEN 1 THEN m.lease_until END,
-        stage = CASE s.action WHEN 3 THEN 3 WHEN 4 THEN (m.ordering_hash IS NOT NULL)::integer ELSE m.stage END,
+    SET token = CASE WHEN s.action = 1 THEN coalesce(s.token, m.token) END,
+        visible_at = CASE WHEN s.action = 1 THEN m.visible_at WHEN s.action = 2 THEN (SELECT v_now + s.delay) ELSE v_now END,
+        lease_until = CASE WHEN s.action = 1 THEN m.lease_until END,
+        stage = CASE WHEN s.action = 3 THEN 3 WHEN s.action = 4 THEN (m.ordering_hash IS NOT NULL)::integer ELSE m.stage END,
         deadline = CASE WHEN s.action <> 4 THEN m.deadline END,
         failure = coalesce(s.failure, m.failure),
         attempts = s.attempts, failures = s.failures, lapses = s.lapses, strikes = s.strikes,
@@ -70,9 +71,9 @@ DECLARE
         p_attempts, p_failures, p_lapses, p_strikes, p_uncertain, p_first_attempt_at);
 BEGIN
     UPDATE "{schema}".messages m
-    SET redrives = CASE s.action WHEN 4 THEN s.redrives ELSE m.redrives END,
+    SET redrives = CASE WHEN s.action = 4 THEN s.redrives ELSE m.redrives END,
         message_id = coalesce(s.id, m.message_id),
-        visible_at = CASE s.action WHEN 2 THEN s.due_at ELSE m.visible_at END
+        visible_at = CASE WHEN s.action = 2 THEN s.due_at ELSE m.visible_at END
     FROM unnest(p_rows, v_results, p_actions, p_redrives, p_due_at, p_ids) s (row_id, result, action, redrives, due_at, id)
     WHERE m.row_id = s.row_id AND s.result = 0 AND (s.action = 4 OR (s.action = 2 AND s.due_at IS NOT NULL));
     RETURN v_results;
@@ -90,6 +91,7 @@ DECLARE
     v_successors tid[];
     v_busy       bigint[];
     v_row        bigint;
+    v_now        timestamptz := clock_timestamp();
 BEGIN
     DELETE FROM "{schema}".messages WHERE ctid = ANY (v_locked.places) AND ordering_hash IS NULL;
     GET DIAGNOSTICS v_removed = ROW_COUNT;
@@ -110,7 +112,7 @@ BEGIN
     WHERE h.ctid = ANY (v_locked.places);
 
     DELETE FROM "{schema}".messages WHERE ctid = ANY (v_heads);
-    UPDATE "{schema}".messages SET stage = 0, visible_at = greatest(visible_at, clock_timestamp())
+    UPDATE "{schema}".messages SET stage = 0, visible_at = greatest(visible_at, v_now)
     WHERE ctid = ANY (v_successors) AND stage IN (1, 2);
     FOREACH v_row IN ARRAY coalesce(v_busy, '{}') LOOP
         v_results[array_position(p_rows, v_row)] := 2;
@@ -205,11 +207,18 @@ BEGIN
     RETURN NEXT;
 END $$;
 
-CREATE FUNCTION "{schema}".overdue_messages(p_queue text, p_limit bigint) RETURNS SETOF "{schema}".messages
+-- It does not return the table's own row type, since distributing the table on Citus would then drop it.
+CREATE FUNCTION "{schema}".overdue_messages(p_queue text, p_limit bigint) RETURNS TABLE (
+    row_id bigint, queue text, message_id text, message_type text, content_type text, ordering_key text, deadline timestamptz,
+    operation_space smallint, operation_scope text, operation_key text, own_tenant text, decides bytea, has_token boolean,
+    failure bytea, created_at timestamptz, attempts integer, failures integer, lapses integer, strikes integer, redrives integer,
+    uncertain boolean, first_attempt_at timestamptz, visible_at timestamptz, payload_size integer, state smallint,
+    payload bytea, headers bytea, read_at timestamptz
+)
 LANGUAGE plpgsql {pinned_plans} AS $$
 BEGIN
     RETURN QUERY
-    SELECT * FROM "{schema}".messages
-    WHERE queue = p_queue AND deadline <= statement_timestamp() AND stage <> 3 AND token IS NULL
-    ORDER BY deadline LIMIT p_limit;
+    SELECT {message}, m.payload, m.headers, statement_timestamp() FROM "{schema}".messages m
+    WHERE m.queue = p_queue AND m.deadline <= statement_timestamp() AND m.stage <> 3 AND m.token IS NULL
+    ORDER BY m.deadline LIMIT p_limit;
 END $$;

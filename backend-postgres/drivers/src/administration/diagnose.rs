@@ -35,6 +35,10 @@ const CHECKS: [(&str, &str, &str); 8] = [
     check!("visibility", "this role sees every session and connected replica"),
 ];
 
+const CITUS: (&str, &str, &str) =
+    check!("citus", "the store is placed and configured as Citus needs");
+const HAS_CITUS: &str = "SELECT FROM pg_catalog.pg_extension WHERE extname = 'citus'";
+
 const UNSEEN: &str = "the settings are this session's own; disk space, poolers and replicas that are \
                       not connected cannot be seen";
 
@@ -42,7 +46,8 @@ impl<D: Driver> Postgres<D> {
     pub(super) async fn diagnose_server(&self) -> Result<Vec<Finding>> {
         let (names, mut findings) = (own_names(), Vec::new());
         let mut checkout = self.checkout().await?;
-        for (check, all_clear, sql) in CHECKS {
+        let has_citus = self.on(checkout.connection()).execute(Query::new(HAS_CITUS)).await? > 0;
+        for (check, all_clear, sql) in CHECKS.into_iter().chain(has_citus.then_some(CITUS)) {
             // Outside a transaction of ours, whose own settings would hide the session's.
             let sql = format!("SELECT * FROM ({}\n) found (severity, message)", self.render(sql));
             let query = Query::new(sql).bind_all(names.iter().copied());

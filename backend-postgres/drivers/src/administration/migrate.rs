@@ -28,8 +28,24 @@ impl<D: Driver> Migrator for Postgres<D> {
     }
 
     async fn apply(&self, connection: &mut Connection<D>, migration: &Migration) -> Result<()> {
-        Deadline::MIGRATION.run(connection.script(&self.script(migration))).await
+        // Citus would send a worker the whole script in place of the one statement that it means.
+        for statement in statements(&self.script(migration)) {
+            Deadline::MIGRATION.run(connection.script(&statement)).await?;
+        }
+        Ok(())
     }
+}
+
+/// Each of our statements ends with a semicolon at the end of a line, outside any `$$` body.
+fn statements(script: &str) -> Vec<String> {
+    let (mut statements, mut statement) = (Vec::new(), String::new());
+    for line in script.split_inclusive('\n') {
+        statement.push_str(line);
+        if line.trim_end().ends_with(';') && statement.matches("$$").count().is_multiple_of(2) {
+            statements.push(std::mem::take(&mut statement));
+        }
+    }
+    statements
 }
 
 impl<D: Driver> Postgres<D> {

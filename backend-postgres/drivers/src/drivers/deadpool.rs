@@ -73,6 +73,10 @@ where
         Usage { max: status.max_size, open: status.size, idle: status.available }
     }
 
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self.pool.manager()).addr()
+    }
+
     fn check_open(&self) -> DriverResult<()> {
         if self.pool.is_closed() { Err(Self::error(PoolError::Closed)) } else { Ok(()) }
     }

@@ -10,5 +10,6 @@ pub(super) mod outages;
 pub(super) mod pauses;
 pub(super) mod results;
 pub(super) mod settlements;
+pub(super) mod stores;
 pub(super) mod survival;
 pub(super) mod wakeups;

@@ -7,6 +7,7 @@ use crate::contract::history::EntryRow;
 use crate::contract::inspection::{Count, RowRange};
 use crate::contract::operations::{OperationRow, ReceiptDetails, State};
 use crate::contract::outbox::{MessageRow, Tally};
+use crate::contract::placement::Work;
 use crate::format::answer::Answer;
 use crate::model::report::{BlockedKey, MessageState, Overview, QueueOverview, Unfinished};
 use crate::model::{Envelope, Error, OperationId, OperationName, Result, Space, Timestamp, Token};
@@ -115,6 +116,12 @@ pub trait Row {
             due_at: self.time("due_at")?,
             read_at: self.required("read_at", Self::time)?,
         })
+    }
+
+    /// A queue that has work: `schema_name`, `queue`.
+    fn work(&self) -> Result<Work> {
+        let schema = self.required("schema_name", Self::text)?;
+        Ok(Work { schema, queue: self.required("queue", Self::text)? })
     }
 
     /// Reads a pause or a limit.

@@ -62,7 +62,7 @@ pub(super) fn store(messages: i64) -> Store<Scripted> {
 }
 
 pub(super) fn worker(messages: i64, queue: impl Into<Queue>) -> Arc<QueueWorker<Scripted>> {
-    QueueWorker::new(store(messages), queue.into(), LEASE, Some(POLL), Health::default())
+    QueueWorker::new(store(messages), queue.into(), LEASE, Some(POLL), Health::default(), None)
 }
 
 pub(super) async fn lease_all(worker: &QueueWorker<Scripted>) -> Vec<Arc<LeasedMessage>> {

@@ -158,7 +158,10 @@ impl Listener for AsyncPgConnection {
         Ok(self.batch_execute(sql).await?)
     }
 
-    async fn next(&mut self) -> DriverResult<Option<String>> {
-        Ok(pin!(self.notifications_stream()).try_next().await?.map(|heard| heard.payload))
+    async fn next(&mut self) -> DriverResult<Option<(String, String)>> {
+        Ok(pin!(self.notifications_stream())
+            .try_next()
+            .await?
+            .map(|heard| (heard.channel, heard.payload)))
     }
 }

@@ -76,6 +76,10 @@ impl Pool for PgPool {
         Usage { max, open: self.size() as usize, idle: self.num_idle() }
     }
 
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self.options()).addr()
+    }
+
     fn check_open(&self) -> DriverResult<()> {
         if self.is_closed() { Err(sqlx::Error::PoolClosed.into()) } else { Ok(()) }
     }
@@ -152,7 +156,10 @@ impl Listener for PgListener {
         Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(self).await.map(drop)?)
     }
 
-    async fn next(&mut self) -> DriverResult<Option<String>> {
-        Ok(self.try_recv().await?.map(|heard| heard.payload().to_owned()))
+    async fn next(&mut self) -> DriverResult<Option<(String, String)>> {
+        Ok(self
+            .try_recv()
+            .await?
+            .map(|heard| (heard.channel().to_owned(), heard.payload().to_owned())))
     }
 }

@@ -72,7 +72,12 @@ where
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await
             {
                 if let AsyncMessage::Notification(notification) = message {
-                    let _ = sender.send(notification.payload().to_owned()).await;
+                    let _ = sender
+                        .send((
+                            notification.channel().to_owned(),
+                            notification.payload().to_owned(),
+                        ))
+                        .await;
                 }
             }
         });
@@ -103,7 +108,7 @@ impl Connector for Settings {
 
 struct Listening {
     client: Client,
-    heard: mpsc::Receiver<String>,
+    heard: mpsc::Receiver<(String, String)>,
     _reader: ScopeGuard<JoinHandle<()>, fn(JoinHandle<()>)>,
 }
 
@@ -113,7 +118,7 @@ impl Listener for Listening {
         Ok(self.client.batch_execute(sql).await?)
     }
 
-    async fn next(&mut self) -> DriverResult<Option<String>> {
+    async fn next(&mut self) -> DriverResult<Option<(String, String)>> {
         Ok(self.heard.recv().await)
     }
 }

@@ -1,0 +1,1 @@
+DELETE FROM "{schema}".controls WHERE queue = $1 AND name = $2

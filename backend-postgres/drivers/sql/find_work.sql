@@ -1,0 +1,1 @@
+SELECT * FROM "{schema}".find_work($1, $2, $3)

@@ -24,7 +24,7 @@ pub(crate) struct Cli {
     pub(crate) options: Options,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Options {
     /// A postgres://, mssql:// or sqlite:// URL, a SQL Server connection string, or a SQLite file
@@ -33,6 +33,21 @@ pub(crate) struct Options {
     /// The schema that holds the tables; on SQLite, their prefix
     #[arg(long, global = true, default_value = "onceward", value_name = "NAME", value_parser = parse::name::<String>)]
     pub(crate) schema: String,
+    /// Work on every store in this file, which has a line for each: NAME [schema=SCHEMA] [URL]
+    #[arg(long, global = true, env = "ONCEWARD_STORES", value_name = "FILE", value_parser = parse::path)]
+    pub(crate) stores: Option<PathBuf>,
+    /// Only this one of those stores; give as many as you need
+    #[arg(long, global = true, value_name = "NAME", value_parser = parse::name::<String>)]
+    pub(crate) store: Vec<String>,
+    /// The redis:// or rediss:// URL of the service's replay cache, for redactions to reach
+    #[arg(
+        long,
+        global = true,
+        env = "ONCEWARD_REPLAY_CACHE",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    pub(crate) replay_cache: Option<String>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -50,7 +65,7 @@ pub(crate) struct Options {
     pub(crate) connect_timeout: Duration,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum Command {
     /// Apply the migrations, or print them as SQL
     Migrate(Migrate),
@@ -66,7 +81,7 @@ pub(crate) enum Command {
 }
 
 /// The commands that need a schema which this code can use.
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum TableCommand {
     /// Count each queue's messages, and unfinished operations
     Status {
@@ -119,7 +134,7 @@ pub(crate) enum TableCommand {
     Purge,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Migrate {
     /// Print the SQL, without connecting
     #[arg(long)]
@@ -135,7 +150,7 @@ pub(crate) struct Migrate {
     pub(crate) create: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Dashboard {
     /// Where to listen; port 0 takes a free one
     #[arg(long, default_value = "127.0.0.1:7410", value_name = "ADDRESS", value_parser = parse::address)]
@@ -151,7 +166,7 @@ pub(crate) struct Dashboard {
     pub(crate) show_payloads: bool,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum Queues {
     /// List the queues that have messages, pauses or limits
     List,
@@ -186,7 +201,7 @@ pub(crate) enum Queues {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Target {
     /// The queue
     #[arg(value_parser = parse::name::<String>)]
@@ -196,7 +211,7 @@ pub(crate) struct Target {
     pub(crate) tenant: Option<Tenant>,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum Dead {
     /// List dead messages, in the order they were enqueued
     List(MessageList),
@@ -217,7 +232,7 @@ pub(crate) enum Dead {
     Discard(Selection),
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum Messages {
     /// List messages, in the order they were enqueued
     List {
@@ -240,7 +255,7 @@ pub(crate) enum Messages {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct MessageList {
     /// Only this queue's
     #[arg(long, value_parser = parse::name::<String>)]
@@ -260,14 +275,14 @@ pub(crate) struct MessageList {
     pub(crate) limit: Limit,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct RowId {
     /// The number in the ID column of `list`
     #[arg(value_parser = parse::row_id)]
     pub(crate) id: i64,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[group(required = true, multiple = true)]
 pub(crate) struct Selection {
     /// Numbers from the ID column of `list`
@@ -284,7 +299,7 @@ pub(crate) struct Selection {
     all: bool,
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum Operations {
     /// List operations, without their content
     List {
@@ -355,7 +370,7 @@ pub(crate) enum Operations {
     },
 }
 
-#[derive(Subcommand)]
+#[derive(Clone, Subcommand)]
 pub(crate) enum Inbox {
     /// List receipts, without their payloads
     List {
@@ -388,7 +403,7 @@ pub(crate) enum Inbox {
     Redact(ReceiptName),
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct OperationList {
     /// Only those with this status
     #[arg(long, ignore_case = true)]
@@ -402,7 +417,7 @@ pub(crate) struct OperationList {
     pub(crate) limit: Limit,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct OperationName {
     /// Whose operation it is
     #[arg(value_parser = parse::name::<Tenant>)]
@@ -412,7 +427,7 @@ pub(crate) struct OperationName {
     pub(crate) key: Key,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct ReceiptName {
     /// Whose receipt it is
     #[arg(value_parser = parse::name::<Consumer>)]
@@ -421,14 +436,14 @@ pub(crate) struct ReceiptName {
     pub(crate) message_id: String,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct StoreName {
     /// The name that the service gives its store, from which keys derive
     #[arg(long, default_value = "onceward", value_name = "NAME", value_parser = parse::name::<String>)]
     pub(crate) store_name: String,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct ResponseArgs {
     /// The response's status
     #[arg(long, default_value_t = 200, value_parser = value_parser!(u16).range(200..600))]
@@ -444,7 +459,7 @@ pub(crate) struct ResponseArgs {
     pub(crate) header: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Period {
     /// Only from this time on, such as 2026-05-01T14:00Z, or from this long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = parse::time)]
@@ -454,7 +469,7 @@ pub(crate) struct Period {
     pub(crate) until: Option<SystemTime>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Limit {
     /// The most to list, up to 1000
     #[arg(long = "limit", default_value_t = 100, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
@@ -476,4 +491,26 @@ pub(crate) enum Status {
     Processing,
     Completed,
     Failed,
+}
+
+impl Command {
+    /// Whether it might ask for a confirmation.
+    pub(crate) fn may_ask(&self) -> bool {
+        use TableCommand::{Acts, Blocked, Find, Status};
+        matches!(self, Self::TableCommand(it) if !matches!(it, Status { .. } | Find { .. } | Acts { .. } | Blocked { .. }))
+    }
+
+    /// Whether it names messages by their ids, which mean something only within one store.
+    pub(crate) fn names_rows(&self) -> bool {
+        let Self::TableCommand(command) = self else { return false };
+        match command {
+            TableCommand::Dead(Dead::Show(_)) | TableCommand::Messages(Messages::Show(_)) => true,
+            TableCommand::Dead(Dead::List(list))
+            | TableCommand::Messages(Messages::List { list, .. }) => list.after.is_some(),
+            TableCommand::Dead(Dead::Redrive { selection, .. } | Dead::Discard(selection)) => {
+                !selection.ids.is_empty()
+            }
+            _ => false,
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! Talks to the operator on standard error: questions, progress and remarks.
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -30,8 +32,18 @@ pub(crate) fn confirm(plan: &str) -> Result<()> {
     }
 }
 
+static SPINNERS: AtomicBool = AtomicBool::new(true);
+
+/// Turns spinners off from here on, since those of many stores would overwrite each other.
+pub(crate) fn hide_spinners() {
+    SPINNERS.store(false, Relaxed);
+}
+
 /// Shows that work goes on, on a terminal only, until it is dropped. `template` is indicatif's.
 pub(crate) fn progress(template: &str) -> ProgressBar {
+    if !SPINNERS.load(Relaxed) {
+        return ProgressBar::hidden();
+    }
     let style = ProgressStyle::with_template(&format!("{{spinner}} {template} ({{elapsed}})"));
     let bar =
         ProgressBar::no_length().with_style(style.unwrap_or(ProgressStyle::default_spinner()));

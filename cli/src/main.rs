@@ -9,6 +9,8 @@ mod exit;
 mod parse;
 mod render;
 mod report;
+mod server;
+mod stores;
 mod to_json;
 
 use std::ffi::OsString;

@@ -34,10 +34,12 @@ mod params;
 mod refusal;
 mod service;
 mod show;
+mod source;
 mod token;
 mod user;
 mod visit;
 
 pub use service::Dashboard;
+pub use source::Source;
 pub use token::Token;
 pub use user::User;

@@ -94,3 +94,11 @@ pub(crate) fn message_link(row: i64, id: &str) -> String {
 pub(crate) fn queue_link(queue: &str) -> String {
     link("queue", &[("name", queue)])
 }
+
+pub(crate) fn in_store(link: &str, store: Option<&str>) -> String {
+    let query = Params::parse(link.trim_start_matches('?').as_bytes());
+    match store.filter(|_| query.get("store").is_none()) {
+        Some(store) => format!("{link}&{}", encode([("store", store)])),
+        None => link.to_owned(),
+    }
+}

@@ -15,11 +15,11 @@ use http::uri::Authority;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body::Body;
 use http_body_util::{BodyExt, Full, Limited};
-use onceward::admin::Admin;
 use tower::BoxError;
 
 use crate::params::Params;
 use crate::refusal::Refusal;
+use crate::source::{Chosen, Source};
 use crate::token::Token;
 use crate::user::User;
 use crate::visit::{Frame, Visit};
@@ -45,7 +45,7 @@ type Authoriser = dyn Fn(Parts) -> BoxFuture<'static, Option<User>> + Send + Syn
 /// on some.
 #[derive(Clone)]
 pub struct Dashboard {
-    admin: Admin,
+    source: Source,
     gate: Gate,
     hosts: Arc<Vec<String>>,
 }
@@ -67,22 +67,25 @@ struct RefusalPage<'a> {
 impl Dashboard {
     /// `authoriser` is given the head of each request, and says who the user is. `None` refuses the request
     /// with 403. To send people to a login page, put your own middleware in front.
-    pub fn new<A, F>(admin: Admin, authoriser: A) -> Self
+    pub fn new<A, F>(admin: impl Into<Source>, authoriser: A) -> Self
     where
         A: Fn(Parts) -> F + Send + Sync + 'static,
         F: Future<Output = Option<User>> + Send + 'static,
     {
-        Self::behind(admin, Gate::Authoriser(Arc::new(move |request| authoriser(request).boxed())))
+        Self::behind(
+            admin.into(),
+            Gate::Authoriser(Arc::new(move |request| authoriser(request).boxed())),
+        )
     }
 
     /// Lets in whoever has `token`, as `user`. A browser gives it once, as `?token=` or in a form, and then
     /// keeps it in a cookie. Other clients send it as a bearer token.
-    pub fn with_token(admin: Admin, token: Token, user: User) -> Self {
-        Self::behind(admin, Gate::Token(Arc::new((token, user))))
+    pub fn with_token(admin: impl Into<Source>, token: Token, user: User) -> Self {
+        Self::behind(admin.into(), Gate::Token(Arc::new((token, user))))
     }
 
-    fn behind(admin: Admin, gate: Gate) -> Self {
-        Self { admin, gate, hosts: Arc::new(guard::LOOPBACK.map(str::to_owned).into()) }
+    fn behind(source: Source, gate: Gate) -> Self {
+        Self { source, gate, hosts: Arc::new(guard::LOOPBACK.map(str::to_owned).into()) }
     }
 
     /// Also answers requests whose `Host` is this name or address, on any port.
@@ -117,11 +120,18 @@ impl Dashboard {
             }
         };
         let user = user.ok_or_else(|| Refusal::forbidden("You may not use this dashboard."))?;
+        // A form is posted to the address of its page, so the store is always in the query.
+        let chosen = self.source.choose(query.get("store"), &user).await?;
         let params = if is_form { read_form(body).await? } else { query };
-        let visit = Visit { admin: self.admin.clone(), user, params };
-        let (status, page) = match is_form {
-            true => acts::answer(&visit).await?,
-            false => (StatusCode::OK, pages::answer(&visit).await?),
+        let (status, page) = match chosen {
+            Chosen::Store(admin, store) => match (Visit { admin, store, user, params }, is_form) {
+                (visit, true) => acts::answer(&visit).await?,
+                (visit, false) => (StatusCode::OK, pages::answer(&visit).await?),
+            },
+            Chosen::All(admin) => match (Visit { admin, store: None, user, params }, is_form) {
+                (visit, true) => acts::answer_for_all(&visit).await?,
+                (visit, false) => (StatusCode::OK, pages::answer_for_all(&visit).await?),
+            },
         };
         Ok(reply(status, HTML, page))
     }

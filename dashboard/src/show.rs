@@ -158,3 +158,13 @@ impl MessageRow {
         }
     }
 }
+
+/// The first few of many names.
+pub(crate) fn some_of(names: &[&str]) -> String {
+    const NAMED: usize = 10;
+    let named = names[..names.len().min(NAMED)].join(", ");
+    match names.len().saturating_sub(NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more"),
+    }
+}

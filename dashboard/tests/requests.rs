@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Full};
 use onceward::admin::{ActFilter, Admin, Pause};
 use onceward::{
     Delivery, DeliveryError, Failure, Fingerprint, KeyPolicy, Message, Queue, Rate, Status, Store,
-    Subject, Tenant, Worker,
+    Stores, Subject, Tenant, Worker,
 };
 use onceward_dashboard::{Dashboard, Token, User};
 use onceward_sqlite::Sqlite;
@@ -19,6 +19,10 @@ use tower::ServiceExt;
 
 /// The tenants `a` and `b` each have a payment `dead` of unknown outcome, in rows 1 and 2, and one `waiting`.
 async fn store() -> Result<(Admin, tempfile::TempDir)> {
+    seeded().await.map(|(store, folder)| (store.admin(), folder))
+}
+
+async fn seeded() -> Result<(Store<Sqlite>, tempfile::TempDir)> {
     let folder = tempfile::tempdir()?;
     let store = Store::new(Sqlite::open(folder.path().join("test.db")).await?);
     store.migrate().await?;
@@ -41,7 +45,7 @@ async fn store() -> Result<(Admin, tempfile::TempDir)> {
             let _ = store.accept(&request, message).await?;
         }
     }
-    Ok((store.admin(), folder))
+    Ok((store, folder))
 }
 
 fn open_to(admin: &Admin, user: User) -> Dashboard {
@@ -68,8 +72,13 @@ async fn get(dashboard: &Dashboard, query: &str) -> (u16, String) {
 }
 
 async fn post(dashboard: &Dashboard, form: &str) -> (u16, String) {
-    let request =
-        Request::post("/").header("host", "localhost").header("sec-fetch-site", "same-origin");
+    post_at(dashboard, "", form).await
+}
+
+async fn post_at(dashboard: &Dashboard, query: &str, form: &str) -> (u16, String) {
+    let request = Request::post(format!("/?{query}"))
+        .header("host", "localhost")
+        .header("sec-fetch-site", "same-origin");
     let reply = send(dashboard, request, form).await;
     (reply.status().as_u16(), reply.into_body())
 }
@@ -334,5 +343,82 @@ async fn a_question_warns_of_what_matters_and_of_nothing_else() -> Result<()> {
         assert_eq!(page.contains("notice warn"), warning.is_some(), "{form}");
         assert!(page.contains(warning.unwrap_or_default()), "{form}");
     }
+    Ok(())
+}
+
+/// The stores `a` and `b&<b>` have the same rows, and `bare` has no tables. The tenant `a` lives in `a`.
+async fn many_stores() -> Result<(Stores<Sqlite>, [tempfile::TempDir; 2])> {
+    let ((one, first), (two, second)) = (seeded().await?, seeded().await?);
+    let stores = Stores::new(async |tenant| Ok(Some(tenant.to_string())));
+    stores.insert("bare", Store::new(one.backend().clone().with_schema("bare")?))?;
+    stores.insert("a", one)?;
+    stores.insert("b&<b>", two)?;
+    Ok((stores, [first, second]))
+}
+
+const IN_B: &str = "store=b%26%3Cb%3E";
+
+#[tokio::test]
+async fn many_stores_are_shown_together_and_each_link_stays_in_its_store() -> Result<()> {
+    let (stores, _folders) = many_stores().await?;
+    let dashboard = Dashboard::new(stores.admin(), async |_| Some(User::new("u").may_act()));
+    let (code, page) = get(&dashboard, "").await;
+    assert_eq!(code, 200);
+    assert!(page.contains("not migrated") && !page.contains("b&<b>"), "{page}");
+    assert!(page.contains(r#"<dt>dead</dt><dd class="bad">4</dd>"#), "{page}");
+    let found = get(&dashboard, "page=search&q=dead-of-b").await.1;
+    assert!(
+        found.contains("store=a") && found.contains(IN_B) && found.contains("did not answer"),
+        "{found}"
+    );
+
+    for query in PAGES {
+        let (code, page) = get(&dashboard, &format!("{query}&{IN_B}")).await;
+        assert_eq!(code, 200, "{query}");
+        let links = page.split(['"']).filter(|text| text.starts_with("?page="));
+        assert!(
+            links.inspect(|link| assert_eq!(link.matches(IN_B).count(), 1, "{link}")).count() > 0
+        );
+    }
+    stores.remove("a");
+    assert_eq!(get(&dashboard, "store=a").await.0, 404);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_act_on_rows_needs_a_store_and_one_on_queues_reaches_all() -> Result<()> {
+    let (stores, _folders) = many_stores().await?;
+    let (admins, user) = (stores.admin(), User::new("u").may_act());
+    let dashboard = Dashboard::new(admins.clone(), move |_| std::future::ready(Some(user.clone())));
+    let discard = "act=discard&target=row%3D1&confirmed=1&understood=1&reason=r";
+    assert_eq!(post(&dashboard, discard).await.0, 400);
+    assert_eq!(post_at(&dashboard, IN_B, discard).await.0, 200);
+    let has_row = admins.each(|admin| async move { admin.message(1).await }).await;
+    assert_eq!(Vec::from_iter(has_row.values().flatten().map(Option::is_some)), [true, false]);
+
+    let (code, page) =
+        post(&dashboard, "act=pause&target=queue%3Dpayments&confirmed=1&reason=r").await;
+    assert!(code == 200 && page.contains("Try again. Stores: bare."), "{page}");
+    assert!(get(&dashboard, "").await.1.contains("paused in 2 of 3"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_tenants_user_learns_of_no_other_store() -> Result<()> {
+    let (stores, _folders) = many_stores().await?;
+    let user = User::new("u").may_act().only_tenants(["a".parse()?]);
+    let dashboard = Dashboard::new(stores.admin(), move |_| std::future::ready(Some(user.clone())));
+    for query in ["", "page=search&q=dead"] {
+        let page = get(&dashboard, query).await.1;
+        assert!(
+            page.contains("store=a") && !page.contains(IN_B) && !page.contains("bare"),
+            "{page}"
+        );
+    }
+    assert_eq!(get(&dashboard, &format!("page=dead&{IN_B}")).await.0, 404);
+    assert_eq!(
+        post(&dashboard, "act=pause&target=queue%3Dpayments&confirmed=1&reason=r").await.0,
+        403
+    );
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum_core::BoxError;
 use http::request::Parts;
 use http::{HeaderName, Method, Uri};
-use onceward::{Backend, Isolation, KeyPolicy, Store, Tenant};
+use onceward::{Backend, Isolation, KeyPolicy, Store, Stores, Tenant};
 
 use crate::database::capacity::Capacity;
 use crate::operations::Operations;
@@ -14,7 +14,7 @@ use crate::options::Options;
 use crate::request::fingerprint::Fingerprinter;
 use crate::request::tenant::TenantFinder;
 use crate::service::Idempotency;
-use crate::state::LayerState;
+use crate::state::{LayerState, Source};
 
 /// Caps the time limit, since adding a longer one to the clock might overflow.
 const LONGEST_TIME_LIMIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -54,7 +54,7 @@ impl<B: Backend> IdempotencyLayer<B> {
         store: Store<B>,
         tenant: impl Fn(&Parts) -> Option<Tenant> + Send + Sync + 'static,
     ) -> Self {
-        Self::with_finder(store, TenantFinder::Sync(Arc::new(tenant)))
+        Self::with_finder(Source::One(store), TenantFinder::Sync(Arc::new(tenant)))
     }
 
     /// Like [`new`](Self::new), for a tenant that has to be looked up. `tenant` gets a copy of the
@@ -89,13 +89,43 @@ impl<B: Backend> IdempotencyLayer<B> {
     where
         F: Future<Output = Result<Option<Tenant>, BoxError>> + Send + 'static,
     {
-        let finder = TenantFinder::Async(Arc::new(move |head| Box::pin(tenant.clone()(head))));
-        Self::with_finder(store, finder)
+        Self::with_finder(Source::One(store), TenantFinder::looking_up(tenant))
     }
 
-    fn with_finder(store: Store<B>, finder: TenantFinder) -> Self {
-        let options = Arc::new(Options::new(finder, &store));
-        Self { state: LayerState { store, options } }
+    /// Like [`new`](Self::new), and each request runs in its tenant's own store.
+    ///
+    /// A tenant that has no store gets 403, and one whose store cannot be found gets 503. The default
+    /// [`max_response`](Self::max_response) is 2 MiB.
+    ///
+    /// ```
+    /// use onceward::{Backend, Stores, Tenant};
+    /// use onceward_http::IdempotencyLayer;
+    ///
+    /// fn layer<B: Backend>(stores: Stores<B>) -> IdempotencyLayer<B> {
+    ///     IdempotencyLayer::across(stores, |head| head.extensions.get::<Tenant>().cloned())
+    /// }
+    /// ```
+    pub fn across(
+        stores: Stores<B>,
+        tenant: impl Fn(&Parts) -> Option<Tenant> + Send + Sync + 'static,
+    ) -> Self {
+        Self::with_finder(Source::Many(stores), TenantFinder::Sync(Arc::new(tenant)))
+    }
+
+    /// Like [`across`](Self::across), with the tenant looked up as for [`new_async`](Self::new_async).
+    pub fn across_async<F>(
+        stores: Stores<B>,
+        tenant: impl FnOnce(Parts) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Option<Tenant>, BoxError>> + Send + 'static,
+    {
+        Self::with_finder(Source::Many(stores), TenantFinder::looking_up(tenant))
+    }
+
+    fn with_finder(source: Source<B>, finder: TenantFinder) -> Self {
+        let options = Arc::new(Options::new(finder, source.only()));
+        Self { state: LayerState { source, options } }
     }
 
     /// How long the function given to [`new_async`](Self::new_async) may take before it is dropped
@@ -153,7 +183,7 @@ impl<B: Backend> IdempotencyLayer<B> {
     /// Past it a transaction rolls back with a 500. A standalone response is sent whole, and
     /// stored without its body.
     pub fn max_response(self, bytes: usize) -> Self {
-        let bytes = bytes.min(self.state.store.max_response());
+        let bytes = self.state.source.only().map_or(bytes, |store| bytes.min(store.max_response()));
         self.set(|options| options.max_response = bytes)
     }
 
@@ -181,7 +211,7 @@ impl<B: Backend> IdempotencyLayer<B> {
     /// How long a duplicate waits for an earlier request with its key to finish, before it is
     /// answered 409.
     pub fn in_flight_wait(self, wait: Duration) -> Self {
-        self.set(|options| options.in_flight_wait = wait)
+        self.set(|options| options.in_flight_wait = Some(wait))
     }
 
     /// Keeps completed operations for at least this long, in place of the store's period.
@@ -208,10 +238,10 @@ impl<B: Backend> IdempotencyLayer<B> {
     /// How many transactions this layer, and the clones that you make of it afterwards, may have open
     /// together; at least 1. Further requests wait in memory, in order.
     ///
-    /// By default all the layers over a store share four fifths of its pool, rounded down, which
+    /// By default all the layers over a pool share four fifths of it, rounded down, which
     /// leaves connections for handlers that also query on the pool.
     pub fn max_transactions(self, transactions: usize) -> Self {
-        self.set(|options| options.capacity = Capacity::new(transactions))
+        self.set(|options| options.capacity = Some(Capacity::new(transactions)))
     }
 
     /// The isolation level of the handler's transaction.

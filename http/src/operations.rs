@@ -75,8 +75,8 @@ async fn look_up<B: Backend>(
     let not_found = || Problem::new(ProblemKind::NotFound);
     let name = location::parse(head.uri.path()).filter(|(tenant, _)| *tenant == caller);
     let (tenant, key) = name.ok_or_else(not_found)?;
-    let options = &layer.options;
-    let found = timeout::call(options.database_timeout, layer.store.operation(&tenant, &key));
+    let (options, store) = (&layer.options, layer.source.store_of(&tenant).await?);
+    let found = timeout::call(options.database_timeout, store.operation(&tenant, &key));
     let operation = found.await?.ok_or_else(not_found)?;
     match operation.status {
         Status::Running | Status::Processing => {

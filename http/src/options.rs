@@ -21,7 +21,7 @@ use crate::response::headers::is_stored_by_default;
 #[cfg(feature = "actix-web")]
 type CopyExtension = dyn Fn(&actix_web::HttpRequest, &mut http::Extensions) + Send + Sync;
 
-/// One route's settings. Where `retention` or `lease` is `None`, the store's own applies.
+/// One route's settings. Where one is `None`, the store's own applies.
 #[derive(Clone)]
 pub(crate) struct Options {
     find_tenant: TenantFinder,
@@ -43,12 +43,12 @@ pub(crate) struct Options {
     pub(crate) shows_failure_result: bool,
     pub(crate) retry_after: HeaderValue,
     pub(crate) documentation: Option<HeaderValue>,
-    pub(crate) in_flight_wait: Duration,
+    pub(crate) in_flight_wait: Option<Duration>,
     pub(crate) retention: Option<Duration>,
     pub(crate) lease: Option<Duration>,
     pub(crate) time_limit: Duration,
     pub(crate) database_timeout: Duration,
-    pub(crate) capacity: Arc<Capacity>,
+    pub(crate) capacity: Option<Arc<Capacity>>,
     pub(crate) isolation: Isolation,
     pub(crate) takeover: bool,
     #[cfg(feature = "actix-web")]
@@ -59,7 +59,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(crate) fn new<B: Backend>(find_tenant: TenantFinder, store: &Store<B>) -> Self {
+    pub(crate) fn new<B: Backend>(find_tenant: TenantFinder, store: Option<&Store<B>>) -> Self {
         Self {
             find_tenant,
             // Long enough for a look-up to connect afresh, and shorter than most clients wait.
@@ -72,7 +72,7 @@ impl Options {
             key_required: true,
             fingerprinter: Fingerprinter::raw(),
             max_request: 2 << 20,
-            max_response: store.max_response(),
+            max_response: store.map_or(2 << 20, Store::max_response),
             stores_header: Arc::new(is_stored_by_default),
             stores_body: true,
             stores_interim: false,
@@ -81,14 +81,14 @@ impl Options {
             shows_failure_result: true,
             retry_after: HeaderValue::from_static("1"),
             documentation: None,
-            in_flight_wait: store.in_flight_wait(),
+            in_flight_wait: None,
             retention: None,
             lease: None,
             time_limit: Duration::from_secs(60 * 60),
             // This is longer than the pools' own timeouts, so that their more precise errors come
             // first.
             database_timeout: Duration::from_secs(60),
-            capacity: Capacity::of(store),
+            capacity: store.map(Capacity::of),
             isolation: Isolation::default(),
             takeover: false,
             #[cfg(feature = "actix-web")]
@@ -108,8 +108,16 @@ impl Options {
     }
 
     /// The longest that claiming a key may take.
-    pub(crate) fn claim_timeout(&self) -> Duration {
-        self.database_timeout.saturating_add(self.in_flight_wait)
+    pub(crate) fn claim_timeout<B: Backend>(&self, store: &Store<B>) -> Duration {
+        self.database_timeout.saturating_add(self.in_flight_wait.unwrap_or(store.in_flight_wait()))
+    }
+
+    /// The same settings, cut to what `store` can hold.
+    pub(crate) fn within<B: Backend>(mut self: Arc<Self>, store: &Store<B>) -> Arc<Self> {
+        if self.max_response > store.max_response() {
+            Arc::make_mut(&mut self).max_response = store.max_response();
+        }
+        self
     }
 
     /// Makes a response of `problem`, with this route's `Retry-After` and documentation link.
@@ -127,9 +135,11 @@ impl Options {
     pub(crate) fn request(&self, tenant: Tenant, key: Key, fingerprint: Fingerprint) -> Request {
         let mut request = Request::new(tenant, key, fingerprint)
             .with_isolation(self.isolation)
-            .with_in_flight_wait(self.in_flight_wait)
             .with_time_limit(self.time_limit)
             .with_takeover(self.takeover);
+        if let Some(wait) = self.in_flight_wait {
+            request = request.with_in_flight_wait(wait);
+        }
         if let Some(retention) = self.retention {
             request = request.with_retention(retention);
         }

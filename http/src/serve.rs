@@ -53,7 +53,7 @@ where
     H: FnOnce(Request<Body>) -> F,
     F: Future<Output = Answer<E>>,
 {
-    let LayerState { store, options } = layer;
+    let LayerState { source, options } = layer;
     let mode = if options.standalone { "standalone" } else { "transactional" };
     let span = telemetry::span(mode, request.headers());
     let recorder = OutcomeRecorder::new(mode, &span, &options);
@@ -70,6 +70,10 @@ where
             Err(problem) => return Ok(recorder.problem(problem, &options)),
         };
         recorder.record_tenant_and_key(&request);
+        let (options, store) = match source.store_of(request.tenant()).await {
+            Ok(store) => (options.within(&store), store),
+            Err(problem) => return Ok(recorder.problem(problem, &options)),
+        };
         let exchange = Exchange {
             base: OperationsBase::new(options.operations_at.as_ref(), &head),
             uploading: read.bytes.is_none() && !read.body.is_end_stream(),

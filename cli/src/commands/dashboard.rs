@@ -7,7 +7,6 @@ use onceward_dashboard::{Dashboard, Token, User};
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use crate::database::Database;
 use crate::report::Report;
 use crate::{args, console, parse, render};
 
@@ -15,14 +14,15 @@ use crate::{args, console, parse, render};
 const TOKEN: &str = "ONCEWARD_DASHBOARD_TOKEN";
 
 pub(super) async fn serve(
-    database: &Database,
+    open: impl FnOnce(Token, User) -> Dashboard,
+    operator: &str,
     options: args::Dashboard,
     json: bool,
 ) -> Result<Report> {
     let chosen = std::env::var_os(TOKEN).map(|it| Token::new(parse::bare(&it.to_string_lossy())));
     let chosen = chosen.transpose().with_context(|| format!("cannot use {TOKEN}"))?;
     let token = chosen.clone().unwrap_or_else(Token::random);
-    let user = User::new(&database.operator);
+    let user = User::new(operator);
     let user = if options.read_only { user } else { user.may_act() };
     let user = if options.show_payloads { user.may_see_payloads() } else { user };
 
@@ -31,7 +31,7 @@ pub(super) async fn serve(
     let address = listener.local_addr()?;
     let local = SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()));
     let shown = if address.ip().is_unspecified() { local } else { address };
-    let mut dashboard = Dashboard::with_token(database.admin.clone(), token.clone(), user);
+    let mut dashboard = open(token.clone(), user);
     for host in options.host.iter().chain([&shown.to_string()]) {
         dashboard = dashboard.allow_host(host)?;
     }

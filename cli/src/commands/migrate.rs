@@ -6,9 +6,10 @@ use serde_json::json;
 use crate::address::Address;
 use crate::args::{Migrate, Options};
 use crate::console;
-use crate::database::{self, Database};
+use crate::database::Database;
 use crate::exit::Exit;
 use crate::report::Report;
+use crate::server::Server;
 
 pub(super) fn print(migrate: &Migrate, options: &Options) -> Result<Report> {
     let dialect = match (migrate.dialect, options.database_url.as_deref()) {
@@ -20,7 +21,9 @@ pub(super) fn print(migrate: &Migrate, options: &Options) -> Result<Report> {
         }
         (None, url) => Address::parse(url)?.dialect(),
     };
-    let sql = database::migration_script(dialect, &options.schema, migrate.from.unwrap_or(0))?;
+    let sql = Server::imagined(dialect)?
+        .admin(&options.schema)?
+        .migration_script_from(migrate.from.unwrap_or(0))?;
     Ok(Report::new(json!({ "sql": sql }), sql))
 }
 

@@ -1,5 +1,6 @@
 //! Each command asks `Admin`, and returns a report.
 
+mod across;
 mod dashboard;
 mod dead;
 mod health;
@@ -15,39 +16,70 @@ mod suggestions;
 use anyhow::Result;
 use clap::CommandFactory;
 use onceward::admin::MessageState;
+use onceward::contract::SchemaName;
+use onceward_dashboard::Dashboard;
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::args::{Cli, Command, Dead, Messages, Options, TableCommand};
-use crate::database::{Database, IfMissing};
+use crate::database::Database;
+use crate::exit::Exit;
 use crate::report::Report;
+use crate::server::{IfMissing, Server};
+use crate::{console, stores};
 
 pub(crate) async fn run(Cli { command, options }: Cli) -> Result<Report> {
-    match command {
-        Command::Completions { shell } => completions(shell),
-        Command::Migrate(migrate) if migrate.print => migrate::print(&migrate, &options),
-        Command::Migrate(migrate) => {
-            let missing = if migrate.create { IfMissing::Create } else { IfMissing::Refuse };
-            connected(&options, missing, migrate::apply).await
+    match &command {
+        Command::Completions { shell } => return completions(*shell),
+        Command::Migrate(migrate) if migrate.print => return migrate::print(migrate, &options),
+        _ => {}
+    }
+    let Some(stores) = stores::chosen(&options)? else {
+        let schema = SchemaName::new(&options.schema)?;
+        return run_on_one(command, None, options.database_url.as_deref(), schema, &options).await;
+    };
+    match stores.first_key_value() {
+        Some((name, place)) if options.store.len() == 1 => {
+            run_on_one(command, Some(name), Some(&place.url), place.schema.clone(), &options).await
         }
-        Command::Doctor => connected(&options, IfMissing::Refuse, health::doctor).await,
-        Command::TableCommand(command) => {
-            connected(&options, IfMissing::Refuse, async |database| {
-                run_on_tables(database, command, &options).await
-            })
-            .await
+        _ if command.names_rows() => {
+            Err(Exit::Usage
+                .because("each store numbers its own messages; say which with --store NAME"))
         }
+        _ => across::run(command, &stores, &options).await,
     }
 }
 
-async fn connected(
+fn if_missing(command: &Command) -> IfMissing {
+    match command {
+        Command::Migrate(migrate) if migrate.create => IfMissing::Create,
+        _ => IfMissing::Refuse,
+    }
+}
+
+async fn run_on_one(
+    command: Command,
+    name: Option<&str>,
+    url: Option<&str>,
+    schema: SchemaName,
     options: &Options,
-    missing: IfMissing,
-    command: impl AsyncFnOnce(&Database) -> Result<Report>,
 ) -> Result<Report> {
-    let database = Database::open(options, missing).await?;
-    let report = command(&database).await;
-    database.close().await;
+    let (progress, started) = (console::progress("Connecting"), Instant::now());
+    let server = Server::open(url, options, if_missing(&command)).await?;
+    let database = Database::open(&server, name, schema, options, started).await?;
+    drop(progress);
+    let report = run_on(&database, command, options).await;
+    server.close().await;
     report
+}
+
+async fn run_on(database: &Database, command: Command, options: &Options) -> Result<Report> {
+    match command {
+        Command::Completions { shell } => completions(shell),
+        Command::Migrate(_) => migrate::apply(database).await,
+        Command::Doctor => health::doctor(database).await,
+        Command::TableCommand(command) => run_on_tables(database, command, options).await,
+    }
 }
 
 async fn run_on_tables(
@@ -63,7 +95,8 @@ async fn run_on_tables(
             history::acts(database, options.by.as_deref(), tenant, period, limit).await
         }
         TableCommand::Dashboard(dashboard) => {
-            dashboard::serve(database, dashboard, options.json).await
+            let open = |token, user| Dashboard::with_token(database.admin.clone(), token, user);
+            dashboard::serve(open, &database.operator, dashboard, options.json).await
         }
         TableCommand::Queues(command) => queues::run(database, command).await,
         TableCommand::Blocked { limit } => health::blocked(database, limit.rows.into()).await,

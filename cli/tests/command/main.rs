@@ -13,6 +13,7 @@ mod payments;
 mod queues;
 mod run;
 mod seed;
+mod stores;
 
 use std::process::ExitCode;
 
@@ -57,6 +58,8 @@ fn main() -> ExitCode {
         input::a_line_end_from_windows_is_passed_over,
         input::an_id_with_grouped_digits_is_not_taken_for_two,
         queues::a_slip_pauses_and_limits_nothing,
+        stores::the_list_is_read_as_people_save_it,
+        stores::a_redaction_is_sent_to_the_replay_cache,
         history::status_marks_what_it_did_not_count,
         history::the_dashboard_always_demands_a_token,
     );
@@ -87,6 +90,7 @@ fn on_every_database<S: TestContext>(suite: &mut Suite) {
         queues::a_pause_is_shown_and_obeyed_until_it_is_resumed,
         queues::limits_are_set_apart_and_cleared,
         queues::bulk_commands_choose_by_tenant,
+        stores::each_store_has_its_own_result,
         history::a_payment_is_followed_from_its_request_to_its_answer,
         history::lists_choose_by_time_and_a_cancellation_says_what_it_stopped,
     );

@@ -6,6 +6,7 @@ mod run;
 
 use askama::Template;
 use http::StatusCode;
+use onceward::admin::Admins;
 
 use self::plan::{Act, Plan};
 use self::run::Line;
@@ -37,16 +38,35 @@ impl Confirm<'_> {
     }
 }
 
-pub(crate) async fn answer(visit: &Visit) -> Result<(StatusCode, String), Refusal> {
-    if !visit.user.acts {
-        return Err(Refusal::forbidden("You may look, but not act."));
-    }
-    let (plan, form) = (Plan::read(visit).await?, &visit.params);
-    let title = plan.title();
-    let frame = || Frame { live: false, ..visit.frame("", &title) };
+type Answer = Result<(StatusCode, String), Refusal>;
+
+pub(crate) async fn answer(visit: &Visit) -> Answer {
+    require_right(visit)?;
+    let plan = Plan::read(visit).await?;
+    confirm_or_run(visit, &plan, false, run::run(visit, visit.admin.clone(), &plan)).await
+}
+
+pub(crate) async fn answer_for_all(visit: &Visit<Admins>) -> Answer {
+    require_right(visit)?;
+    let plan = Plan::read_for_all(visit)?;
+    confirm_or_run(visit, &plan, true, run::run_in_all(visit, &plan)).await
+}
+
+fn require_right<A>(visit: &Visit<A>) -> Result<(), Refusal> {
+    visit.user.acts.then_some(()).ok_or_else(|| Refusal::forbidden("You may look, but not act."))
+}
+
+async fn confirm_or_run<A>(
+    visit: &Visit<A>,
+    plan: &Plan,
+    is_overall: bool,
+    run: impl Future<Output = Result<Vec<Line>, Refusal>>,
+) -> Answer {
+    let (title, form) = (plan.title(), &visit.params);
+    let frame = || Frame { live: false, is_overall, ..visit.frame("", &title) };
     let (mut status, mut problem) = (StatusCode::OK, None);
     if form.get("confirmed").is_some() {
-        match run::run(visit, &plan).await {
+        match run.await {
             Ok(lines) => {
                 return Ok((status, Done { frame: frame(), lines, back: plan.back() }.render()?));
             }
@@ -59,5 +79,5 @@ pub(crate) async fn answer(visit: &Visit) -> Result<(StatusCode, String), Refusa
             }
         }
     }
-    Ok((status, Confirm { frame: frame(), plan: &plan, form, problem }.render()?))
+    Ok((status, Confirm { frame: frame(), plan, form, problem }.render()?))
 }

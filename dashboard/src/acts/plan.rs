@@ -1,6 +1,6 @@
 //! What a form asks for, whether its user may do that, and what it risks.
 
-use onceward::admin::{MessageInfo, MessageState};
+use onceward::admin::{Admins, MessageInfo, MessageState};
 use onceward::{LimitScope, Outcome, Status, Subject, Tenant};
 
 use crate::params::{self, Params};
@@ -111,22 +111,50 @@ pub(super) struct Plan {
 impl Plan {
     /// Every target is checked against the user, both before the question and before the act.
     pub(super) async fn read(visit: &Visit) -> Result<Self, Refusal> {
-        let known = ACTS.into_iter().find(|it| visit.params.get("act") == Some(it.1));
-        let (act, name, verb, consequence) =
-            known.ok_or_else(|| Refusal::invalid("There is no such act."))?;
-        let targets = visit.params.all("target").take(MAX_MESSAGES + 1);
-        let targets: Vec<_> = targets.map(|target| Params::parse(target.as_bytes())).collect();
-        let (messages, subjects, queues, risk, warnings) = Default::default();
-        let mut plan =
-            Self { act, name, verb, consequence, messages, subjects, queues, risk, warnings };
+        let (mut plan, targets) = Self::begin(&visit.params)?;
+        let act = plan.act;
         match act {
             Act::Redrive | Act::Discard => plan.choose_messages(visit, &targets).await?,
             Act::Resolve | Act::Fail | Act::Release | Act::Cancel => {
                 plan.choose_subjects(visit, &targets).await?
             }
-            _ => plan.choose_queues(visit, &targets).await?,
+            _ => {
+                plan.choose_queues(visit, &targets)?;
+                plan.warn_of_queues(visit).await?
+            }
         }
         Ok(plan)
+    }
+
+    /// An act on queues, in each of many stores.
+    pub(super) fn read_for_all(visit: &Visit<Admins>) -> Result<Self, Refusal> {
+        let (mut plan, targets) = Self::begin(&visit.params)?;
+        if !matches!(
+            plan.act,
+            Act::Pause | Act::Resume | Act::Limit | Act::ClearLimit | Act::RetryNow
+        ) {
+            return Err(Refusal::invalid("Open a store first."));
+        }
+        plan.choose_queues(visit, &targets)?;
+        let stores = show::count(visit.admin.names().len(), "store");
+        plan.warnings.push(format!(
+            "This is done in each of {stores} apart, in place of any earlier pause or limit of the same. So a limit is for each store, and a store that is added later has neither."
+        ));
+        Ok(plan)
+    }
+
+    /// A plan with nothing in it yet, and the form's targets.
+    fn begin(form: &Params) -> Result<(Self, Vec<Params>), Refusal> {
+        let known = ACTS.into_iter().find(|it| form.get("act") == Some(it.1));
+        let (act, name, verb, consequence) =
+            known.ok_or_else(|| Refusal::invalid("There is no such act."))?;
+        let targets = form.all("target").take(MAX_MESSAGES + 1);
+        let targets = targets.map(|target| Params::parse(target.as_bytes())).collect();
+        let (messages, subjects, queues, risk, warnings) = Default::default();
+        Ok((
+            Self { act, name, verb, consequence, messages, subjects, queues, risk, warnings },
+            targets,
+        ))
     }
 
     async fn choose_messages(&mut self, visit: &Visit, targets: &[Params]) -> Result<(), Refusal> {
@@ -183,7 +211,7 @@ impl Plan {
         Ok(())
     }
 
-    async fn choose_queues(&mut self, visit: &Visit, targets: &[Params]) -> Result<(), Refusal> {
+    fn choose_queues<A>(&mut self, visit: &Visit<A>, targets: &[Params]) -> Result<(), Refusal> {
         check_count(targets.len(), MAX_OTHERS)?;
         let typed = visit.params.typed("tenant").map(Tenant::new).transpose()?;
         for target in targets {
@@ -198,6 +226,11 @@ impl Plan {
             let queue = target.get("queue").ok_or_else(Refusal::not_found)?;
             self.queues.push((queue.to_owned(), tenant.map_or(whole, LimitScope::Tenant)));
         }
+        Ok(())
+    }
+
+    async fn warn_of_queues(&mut self, visit: &Visit) -> Result<(), Refusal> {
+        let typed = visit.params.typed("tenant").map(Tenant::new).transpose()?;
         if let Some(typed) = typed.filter(|typed| visit.user.sees_tenant(Some(typed)))
             && !visit.admin.has_anything_of(&typed).await?
         {

@@ -1,6 +1,9 @@
 //! Carries out a plan, and says what came of each part.
 
-use onceward::admin::{Admin, Disposal, Pause, Redrive, Resolve};
+use std::collections::BTreeMap;
+
+use http::StatusCode;
+use onceward::admin::{Admin, Admins, Disposal, Pause, Redrive, Resolve};
 use onceward::{Cancellation, Failure, Intervention, LimitScope, Status, Subject};
 
 use super::fields;
@@ -16,16 +19,44 @@ pub(super) type Line = (bool, String);
 const GONE: &str = "it is no longer stored";
 const COMPENSATED: &str = "its compensation may have run; undo that, and then use force";
 
-pub(super) async fn run(visit: &Visit, plan: &Plan) -> Result<Vec<Line>, Refusal> {
-    let form = &visit.params;
+fn reason(form: &Params) -> Result<&str, Refusal> {
     let reason = form.get("reason").map(str::trim).filter(|reason| !reason.is_empty());
-    let reason = reason
-        .ok_or_else(|| Refusal::invalid("Give a reason. It goes on record with your name."))?;
+    reason.ok_or_else(|| Refusal::invalid("Give a reason. It goes on record with your name."))
+}
+
+/// Carries out an act on queues in each store, and says where each outcome came about.
+pub(super) async fn run_in_all(visit: &Visit<Admins>, plan: &Plan) -> Result<Vec<Line>, Refusal> {
+    let in_one = |admin| async move { Ok(run(visit, admin, plan).await) };
+    let (results, mut alike) = (visit.admin.each(in_one).await, BTreeMap::<_, Vec<_>>::new());
+    for (store, result) in &results {
+        let lines = match result {
+            Ok(Ok(lines)) => lines.clone(),
+            // What is wrong with the form is wrong in every store.
+            Ok(Err(refusal)) if refusal.status == StatusCode::BAD_REQUEST => {
+                return Err(Refusal::invalid(&refusal.message));
+            }
+            _ => vec![(false, "It failed, and may be partly done. Try again.".to_owned())],
+        };
+        lines.into_iter().for_each(|line| alike.entry(line).or_default().push(store.as_str()));
+    }
+    let say = |((is_done, text), stores): (Line, Vec<_>)| {
+        (is_done, format!("{text} Stores: {}.", show::some_of(&stores)))
+    };
+    Ok(alike.into_iter().map(say).collect())
+}
+
+pub(super) async fn run<A>(
+    visit: &Visit<A>,
+    admin: Admin,
+    plan: &Plan,
+) -> Result<Vec<Line>, Refusal> {
+    let form = &visit.params;
+    let reason = reason(form)?;
     // The risk may also have arisen since the form was shown.
     if plan.risk.is_some() && form.get("understood").is_none() {
         return Err(Refusal::invalid("This could pay twice. Tick the box to go ahead."));
     }
-    let admin = visit.admin.clone().acting_as(&visit.user.name).because(reason);
+    let admin = admin.acting_as(&visit.user.name).because(reason);
     let mut lines = Vec::new();
     if !plan.messages.is_empty() {
         lines = on_messages(&admin, plan, form).await?;

@@ -6,7 +6,10 @@ mod operations;
 mod queues;
 mod record;
 mod search;
+mod stores;
 mod timeline;
+
+use onceward::admin::Admins;
 
 use crate::refusal::Refusal;
 use crate::visit::{Page, Visit};
@@ -23,5 +26,12 @@ pub(crate) async fn answer(visit: &Visit) -> Page {
         "acts" => record::page(visit).await,
         "doctor" => doctor::page(visit).await,
         _ => Err(Refusal::not_found()),
+    }
+}
+
+pub(crate) async fn answer_for_all(visit: &Visit<Admins>) -> Page {
+    match visit.params.get("page") {
+        Some("search") => search::everywhere(visit).await,
+        _ => stores::page(visit).await,
     }
 }

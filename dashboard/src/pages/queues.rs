@@ -25,15 +25,14 @@ struct Card {
     is_paused: bool,
     is_fair: bool,
     is_limited: bool,
-    /// Each state's name, its count, and the class that colours it.
-    counts: Vec<(&'static str, String, &'static str)>,
+    counts: Counts,
     charts: Vec<Chart>,
 }
 
-struct Concern {
-    class: &'static str,
-    figure: String,
-    text: String,
+pub(super) struct Concern {
+    pub(super) class: &'static str,
+    pub(super) figure: String,
+    pub(super) text: String,
     link: String,
 }
 
@@ -153,7 +152,10 @@ fn empty(name: &str) -> QueueOverview {
     queue
 }
 
-async fn card(visit: &Visit, queue: &QueueOverview, is_charted: bool) -> Result<Card, Refusal> {
+/// Each state's name, its count, and the class that colours it.
+pub(super) type Counts = Vec<(&'static str, String, &'static str)>;
+
+pub(super) fn counts(queue: &QueueOverview) -> Counts {
     let count = |state: MessageState| {
         let class = match state {
             _ if queue.count(state).number == 0 => "zero",
@@ -163,6 +165,10 @@ async fn card(visit: &Visit, queue: &QueueOverview, is_charted: bool) -> Result<
         };
         (state.as_str(), show::amount(queue.count(state)), class)
     };
+    STATES.map(count).into()
+}
+
+async fn card(visit: &Visit, queue: &QueueOverview, is_charted: bool) -> Result<Card, Refusal> {
     let sees_all = visit.user.sees_all();
     let samples =
         if sees_all && is_charted { visit.admin.samples(&queue.name).await? } else { Vec::new() };
@@ -173,12 +179,12 @@ async fn card(visit: &Visit, queue: &QueueOverview, is_charted: bool) -> Result<
         is_paused: queue.controls.is_paused(),
         is_fair: queue.controls.fair,
         is_limited: sees_all && !queue.controls.limits.is_empty(),
-        counts: if sees_all { STATES.map(count).into() } else { Vec::new() },
+        counts: if sees_all { counts(queue) } else { Vec::new() },
         charts: charts(queue, &samples, SystemTime::now()),
     })
 }
 
-fn concerns(overview: &Overview) -> Vec<Concern> {
+pub(super) fn concerns(overview: &Overview) -> Vec<Concern> {
     let mut concerns = Vec::new();
     let mut add =
         |class, figure, text: String, link| concerns.push(Concern { class, figure, text, link });

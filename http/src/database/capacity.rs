@@ -40,21 +40,24 @@ impl Capacity {
         })
     }
 
-    /// The default capacity, which is four fifths of the pool. Every layer over `store` shares it,
+    /// The default capacity, which is four fifths of the pool. Every layer over that pool shares it,
     /// even one that was built separately.
     pub(crate) fn of<B: Backend>(store: &Store<B>) -> Arc<Self> {
-        /// The key is the address of a store's backend, which its clones share, and the size of its
-        /// pool.
+        /// The key is the address of the pool, or else of the store's backend, and the pool's size.
         static SHARED: Mutex<BTreeMap<(usize, usize), Weak<Capacity>>> =
             Mutex::new(BTreeMap::new());
 
-        let pool = store.backend().capabilities().max_connections.unwrap_or(usize::MAX);
+        let backend = store.backend();
+        let size = backend.capabilities().max_connections.unwrap_or(usize::MAX);
+        let key =
+            (backend.placement().map_or(std::ptr::from_ref(backend).addr(), |it| it.pool), size);
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
-        shared.retain(|_, capacity| capacity.strong_count() > 0);
-        let entry = shared.entry((std::ptr::from_ref(store.backend()).addr(), pool)).or_default();
-        let capacity = entry.upgrade().unwrap_or_else(|| Self::new(pool - pool.div_ceil(5)));
-        *entry = Arc::downgrade(&capacity);
-        capacity
+        shared.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let capacity = Self::new(size - size.div_ceil(5));
+            shared.retain(|_, capacity| capacity.strong_count() > 0);
+            shared.insert(key, Arc::downgrade(&capacity));
+            capacity
+        })
     }
 
     /// Calls [`Store::begin`] under a permit. A duplicate holds no permit while it waits for the

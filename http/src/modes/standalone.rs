@@ -28,7 +28,7 @@ pub(crate) async fn run<B: Backend, E, F: Future<Output = HandlerOutcome<E>>>(
 ) -> Result<Response<Body>, E> {
     let options = &exchange.options;
     let begin = store.begin_standalone(&exchange.request);
-    let holder = match timeout::call(options.claim_timeout(), begin).await {
+    let holder = match timeout::call(options.claim_timeout(&store), begin).await {
         Ok(Begin::New(holder)) => holder,
         Ok(Begin::Replay(replay)) => return Ok(exchange.replay(replay)),
         Err(error) => return Ok(exchange.problem(error)),

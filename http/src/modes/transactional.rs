@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::exchange::{Accepted, Exchange, HandlerOutcome};
 use super::transaction::{OpenTransaction, SharedTransaction};
+use crate::database::capacity::Capacity;
 use crate::database::{conflict, timeout};
 use crate::problem::{self, Problem, ProblemKind};
 use crate::response::stored::{self, Captured};
@@ -21,8 +22,9 @@ pub(crate) async fn run<B: Backend, E, F: Future<Output = HandlerOutcome<E>>>(
     handler: impl FnOnce(Request<Body>, Instant) -> F,
 ) -> Result<Response<Body>, E> {
     let options = &exchange.options;
-    let begin = options.capacity.begin(&store, &exchange.request, exchange.uploading);
-    let shared = match timeout::call(options.claim_timeout(), begin).await {
+    let capacity = options.capacity.clone().unwrap_or_else(|| Capacity::of(&store));
+    let begin = capacity.begin(&store, &exchange.request, exchange.uploading);
+    let shared = match timeout::call(options.claim_timeout(&store), begin).await {
         Ok(Begin::New((operation, permit))) => {
             let shared = SharedTransaction::new(operation, Some(permit), &exchange.request);
             shared.lend_to(request.extensions_mut());

@@ -22,6 +22,15 @@ pub(crate) enum TenantFinder {
 }
 
 impl TenantFinder {
+    pub(crate) fn looking_up<F>(
+        tenant: impl FnOnce(Parts) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Option<Tenant>, BoxError>> + Send + 'static,
+    {
+        Self::Async(Arc::new(move |head| Box::pin(tenant.clone()(head))))
+    }
+
     pub(crate) async fn find(&self, head: &Parts, limit: Duration) -> Result<Tenant, Problem> {
         let found = match self {
             Self::Sync(read) => read(head),

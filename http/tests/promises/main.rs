@@ -76,6 +76,7 @@ fn at_every_door<B: Database>(suite: &mut Suite) {
             a_revoked_claim_opens_no_transaction;
         tenants:
             a_tenant_that_is_looked_up_scopes_the_key,
+            each_tenant_is_served_from_its_own_store,
             a_failed_or_late_look_up_asks_for_a_retry;
         operations: another_tenant_finds_nothing;
         draft:

@@ -15,7 +15,8 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use onceward::{
-    Backend, CancellationToken, Inbox, Queue, Result, RetryPolicy, Worker, WorkerBuilder,
+    Backend, CancellationToken, Inbox, Queue, Result, RetryPolicy, Stores, Tenant, Worker,
+    WorkerBuilder,
 };
 
 use self::arrival::Arrival;
@@ -82,6 +83,21 @@ impl<B: Backend> Receiver<B> {
     /// The worker's handler gets the message back with `Arrival::from(&delivery)`.
     pub fn deferred(inbox: Inbox<B>, queue: impl Into<String>) -> Self {
         Self { settings: Settings::new(inbox, queue.into()) }
+    }
+
+    /// Puts each message's receipt and work in the store of the tenant that `find` names, which must
+    /// be the same on every redelivery.
+    ///
+    /// A message with no tenant, or whose tenant has no store, is parked as `unknown_tenant` in the
+    /// store of the receiver's own inbox. Publish it again once it can be placed, since a redrive
+    /// cannot move it. Messages for a store that is down wait, and count against the prefetch.
+    pub fn across(
+        mut self,
+        stores: Stores<B>,
+        find: impl Fn(&Arrival) -> Option<Tenant> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.stores = Some((stores, Box::new(find)));
+        self
     }
 
     /// Says how to find the message id, if it is not in the broker's usual place. It must be 1 to
@@ -158,8 +174,11 @@ impl<B: Backend> Receiver<B> {
 /// messages.
 fn worker<B: Backend>(processor: &Arc<Processor<B>>) -> WorkerBuilder<B> {
     let settings = &processor.settings;
-    let builder =
-        Worker::builder(settings.inbox.store().clone()).shutdown_grace(settings.shutdown_grace);
+    let builder = match &settings.stores {
+        Some((stores, _)) => Worker::across(stores.clone()),
+        None => Worker::builder(settings.inbox.store().clone()),
+    };
+    let builder = builder.shutdown_grace(settings.shutdown_grace);
     if settings.handler.is_none() {
         return builder;
     }

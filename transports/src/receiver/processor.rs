@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use backon::BackoffBuilder;
 use onceward::{
-    Backend, CancellationToken, Delivery, DeliveryError, Error, Failure, Incoming, Key, Received,
-    Result, Settled, Settlement,
+    Backend, CancellationToken, Delivery, DeliveryError, Error, Failure, Inbox, Incoming, Key,
+    Message, Received, Result, Settled, Settlement, Tenant,
 };
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -37,6 +37,12 @@ pub(super) struct Processor<B: Backend> {
     at_risk_slot: Semaphore,
     /// Whether the database has yet to be probed, or has failed since.
     needs_probe: AtomicBool,
+}
+
+/// Where a message is recorded.
+struct Place<B> {
+    inbox: Inbox<B>,
+    tenant: Option<Tenant>,
 }
 
 /// How one try at recording a message ended.
@@ -103,14 +109,20 @@ impl<B: Backend> Processor<B> {
         loop {
             let slots = if store_first { &self.at_risk_slot } else { &self.slots };
             let slot = self.stop.run_until_cancelled(slots.acquire()).await?;
-            let outcome = match (to_park.clone(), &self.settings.handler) {
-                (Some(failure), _) => self.park(&incoming, &arrival, failure).await,
-                (None, Some(handler)) if !store_first => {
-                    self.attempt(handler, &incoming, &arrival).await
+            let outcome = async {
+                let (place, unplaced) = self.place(&arrival).await?;
+                match (to_park.clone().or(unplaced), &self.settings.handler) {
+                    (Some(failure), _) => self.park(&place, &incoming, &arrival, failure).await,
+                    (None, Some(handler)) if !store_first => {
+                        self.attempt(&place.inbox, handler, &incoming, &arrival).await
+                    }
+                    (None, _) => {
+                        let message = self.message(&place, &arrival)?;
+                        place.inbox.defer(&incoming, message).await.map(TryOutcome::from)
+                    }
                 }
-                (None, _) => self.defer(&incoming, &arrival).await,
             };
-            let pause = match outcome {
+            let pause = match outcome.await {
                 Ok(TryOutcome::Recorded) => {
                     if store_first {
                         tracing::warn!(consumer, id, "a message kept coming back, and was stored");
@@ -147,11 +159,15 @@ impl<B: Backend> Processor<B> {
                     self.note_outage(&error);
                     // The handler's failures may have been this outage, so they are forgotten.
                     (failures, lost_connections, to_park) = (0, 0, unidentified.clone());
-                    // The slot is kept, so that waiting messages do not hammer the database.
-                    self.stop
-                        .run_until_cancelled(sleep(backoff.next().unwrap_or(MAX_DELAY)))
-                        .await?;
-                    Duration::ZERO
+                    let pause = backoff.next().unwrap_or(MAX_DELAY);
+                    if self.settings.stores.is_some() {
+                        // Another store's message may want the slot.
+                        pause
+                    } else {
+                        // The slot is kept, so that waiting messages do not hammer the database.
+                        self.stop.run_until_cancelled(sleep(pause)).await?;
+                        Duration::ZERO
+                    }
                 }
             };
             drop(slot);
@@ -176,13 +192,39 @@ impl<B: Backend> Processor<B> {
         Some((incoming, Some(failure)))
     }
 
+    /// Finds where a message belongs. One that has no store also gets a failure to be parked with.
+    async fn place(&self, arrival: &Arrival) -> Result<(Place<B>, Option<Failure>)> {
+        let home = Place { inbox: self.settings.inbox.clone(), tenant: None };
+        let Some((stores, find)) = &self.settings.stores else { return Ok((home, None)) };
+        if let Some(tenant) = catch_unwind(AssertUnwindSafe(|| find(arrival))).ok().flatten() {
+            match stores.of(&tenant).await {
+                Err(Error::Invalid { .. }) => {}
+                store => {
+                    return Ok((
+                        Place { inbox: home.inbox.in_store(store?), tenant: Some(tenant) },
+                        None,
+                    ));
+                }
+            }
+        }
+        Ok((home, Some(unknown_tenant())))
+    }
+
+    fn message(&self, place: &Place<B>, arrival: &Arrival) -> Result<Message> {
+        Ok(place
+            .tenant
+            .iter()
+            .fold(arrival.to_message(&self.settings.queue)?, Message::with_tenant))
+    }
+
     async fn attempt(
         &self,
+        inbox: &Inbox<B>,
         handler: &HandlerFn<B>,
         incoming: &Incoming,
         arrival: &Arrival,
     ) -> Result<TryOutcome> {
-        let Settings { inbox, timeout: limit, .. } = &self.settings;
+        let limit = &self.settings.timeout;
         let receipt = match inbox.begin(incoming).await? {
             Received::New(receipt) => receipt,
             duplicate => return Ok(duplicate.into()),
@@ -198,20 +240,16 @@ impl<B: Backend> Processor<B> {
         }
     }
 
-    async fn defer(&self, incoming: &Incoming, arrival: &Arrival) -> Result<TryOutcome> {
-        let Settings { inbox, queue, .. } = &self.settings;
-        inbox.defer(incoming, arrival.to_message(queue)?).await.map(TryOutcome::from)
-    }
-
     async fn park(
         &self,
+        place: &Place<B>,
         incoming: &Incoming,
         arrival: &Arrival,
         failure: Failure,
     ) -> Result<TryOutcome> {
-        let Settings { inbox, queue, .. } = &self.settings;
+        let (inbox, queue) = (&place.inbox, &self.settings.queue);
         let class = failure.class().to_owned();
-        let received = inbox.park(incoming, arrival.to_message(queue)?, failure).await?;
+        let received = inbox.park(incoming, self.message(place, arrival)?, failure).await?;
         if received == Received::New(()) {
             let consumer = inbox.consumer().as_str();
             let (id, route) = (incoming.id(), arrival.route());
@@ -227,10 +265,17 @@ impl<B: Backend> Processor<B> {
         settlement: Settlement<B>,
     ) -> Result<Settled, DeliveryError> {
         let handler = self.settings.handler.as_ref().ok_or("the receiver has no handler")?;
+        if self.settings.stores.is_some() && delivery.tenant().is_none() {
+            return Err(DeliveryError::give_up(unknown_tenant()));
+        }
         let work = Work::redriven(settlement.begin().await?);
         let work = handler(Arrival::from(&delivery), work)
             .await
             .map_err(ReceiveError::into_delivery_error)?;
         Ok(work.commit().await?.ok_or("the handler returned another message's work")?)
     }
+}
+
+fn unknown_tenant() -> Failure {
+    Failure::rejected("unknown_tenant").with_detail("the message names no tenant that has a store")
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use onceward::{Backend, Error, Inbox, Result, RetryPolicy};
+use onceward::{Backend, Error, Inbox, Result, RetryPolicy, Stores, Tenant};
 
 use super::arrival::Arrival;
 use super::error::ReceiveError;
@@ -13,9 +13,12 @@ use super::work::Work;
 pub(super) type HandlerFn<B> =
     dyn Fn(Arrival, Work<B>) -> BoxFuture<'static, Result<Work<B>, ReceiveError>> + Send + Sync;
 type FindId = dyn Fn(&Arrival) -> Option<String> + Send + Sync;
+type FindTenant = dyn Fn(&Arrival) -> Option<Tenant> + Send + Sync;
 
 pub(super) struct Settings<B: Backend> {
     pub(super) inbox: Inbox<B>,
+    /// If set, `inbox` takes only the messages that have no store among these.
+    pub(super) stores: Option<(Stores<B>, Box<FindTenant>)>,
     pub(super) queue: String,
     /// `None` in deferred mode.
     pub(super) handler: Option<Box<HandlerFn<B>>>,
@@ -32,6 +35,7 @@ impl<B: Backend> Settings<B> {
     pub(super) fn new(inbox: Inbox<B>, queue: String) -> Self {
         Self {
             inbox,
+            stores: None,
             queue,
             handler: None,
             find_id: Box::new(|arrival| arrival.id.clone()),

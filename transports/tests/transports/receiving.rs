@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use onceward::admin::MessageState;
 use onceward::{
     CancellationToken, Consumer, Delivery, Failure, Inbox, Message, RetryPolicy, Status, Store,
+    Stores,
 };
 use onceward_conformance::Suite;
 use onceward_postgres::{Postgres, sqlx};
@@ -55,6 +56,7 @@ pub(crate) fn add_for_one_broker(suite: &mut Suite) {
         Kind::Nats.with_postgres(),
         [
             a_lost_database_connection_costs_no_attempt,
+            each_message_takes_effect_in_its_tenants_store,
             a_panic_in_a_dropped_handler_is_a_failed_attempt,
             the_messages_held_are_bounded_in_bytes,
             json_of_an_unknown_shape_is_retried_and_the_log_says_why,
@@ -364,4 +366,43 @@ async fn the_messages_held_are_bounded_in_bytes(kind: Kind) -> Result<()> {
     running.stop().await?;
     assert!(held[1].load(SeqCst) <= 3, "{held:?}");
     ledger.ends_with(&names).await
+}
+
+async fn each_message_takes_effect_in_its_tenants_store(kind: Kind) -> Result<()> {
+    let broker = Broker::new(kind).await?;
+    let (home, one, late) =
+        (Ledger::create().await?, Ledger::create().await?, Ledger::create().await?);
+    let stores =
+        Stores::new(async |tenant| Ok(Some(tenant.to_string()).filter(|it| it != "nobody")));
+    stores.insert("one", one.inbox.store().clone())?;
+    let names = ["late-1", "one-1", "nobody-1", "nameless", "one-2"];
+    broker.send(names.into_iter().map(message).collect::<Result<Vec<_>>>()?).await?;
+    let refuses = Arc::new(AtomicBool::new(true));
+    let receiver = receiver(&home, &refuses, async |refuses, arrival, work| {
+        if arrival.id() == Some("one-2") && refuses.load(SeqCst) {
+            return Err(ReceiveError::give_up(Failure::rejected("not_yet")));
+        }
+        apply(arrival, work).await
+    });
+    let tenant = |arrival: &Arrival| arrival.id()?.split_once('-')?.0.parse().ok();
+    let running =
+        broker.receive(receiver.with_concurrency(1).across(stores.clone(), tenant)).await?;
+
+    // The first message waits for its store, and keeps no other waiting.
+    one.reaches(1).await?;
+    let parked = async |ledger: &Ledger| messages(ledger.inbox.store()).await;
+    until("three are parked", async || {
+        Ok((parked(&home).await?.len(), parked(&one).await?.len()) == (2, 1))
+    })
+    .await?;
+    assert!(parked(&home).await?.iter().all(|it| class(it) == "unknown_tenant"));
+    refuses.store(false, SeqCst);
+    let _ = one.inbox.store().admin().redrive(&[parked(&one).await?[0].row]).await?;
+    one.reaches(2).await?;
+    stores.insert("late", late.inbox.store().clone())?;
+    late.reaches(1).await?;
+    running.stop().await?;
+    one.ends_with(&["one-1", "one-2"]).await?;
+    late.ends_with(&["late-1"]).await?;
+    home.ends_with(&[""; 0]).await
 }

@@ -1,4 +1,4 @@
--- Sent as one string, this is one transaction. IF NOT EXISTS alone fails when processes race.
+-- IF NOT EXISTS alone fails when processes race.
 SET LOCAL client_min_messages = warning;
 SELECT pg_advisory_xact_lock(hashtext('orders: create tables'));
 

@@ -3,7 +3,7 @@
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::StatusCode;
-use onceward::{Cause, Error, Failure, Inbox, Incoming, Intervention, Received, Store};
+use onceward::{Cause, Error, Failure, Inbox, Incoming, Intervention, Received, Stores, Tenant};
 use serde::Deserialize;
 
 use crate::input::{self, ApiError};
@@ -23,11 +23,14 @@ struct Event {
 /// The receipt, the operation and the order change together. The event may arrive while the worker is
 /// still waiting for its 202, and that worker's settlement is then refused.
 pub(crate) async fn receive<B: Repository>(
-    State(store): State<Store<B>>,
+    State(stores): State<Stores<B>>,
     body: Bytes,
 ) -> Result<StatusCode, ApiError> {
     let Event { id, key: provider_key, charge, paid } = input::parse(&body)?;
     let incoming = Incoming::new(id).map_err(|error| ApiError::Invalid(error.to_string()))?;
+    let tenant =
+        Tenant::new(&charge.tenant).map_err(|error| ApiError::Invalid(error.to_string()))?;
+    let store = stores.of(&tenant).await?;
     let mut receipt =
         match Inbox::new(store.clone(), "charge events".parse()?).begin(&incoming).await? {
             Received::New(receipt) => receipt,

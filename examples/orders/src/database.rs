@@ -1,35 +1,66 @@
-//! Chooses the backend by URL. A service on one database needs none of this.
+//! Chooses the backend by URL. A service on one kind of database needs none of this.
 
-use anyhow::{Context, bail, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use async_trait::async_trait;
 use onceward_mssql::Mssql;
 use onceward_postgres::Postgres;
 use onceward_sqlite::Sqlite;
 use sqlx::sqlite::SqliteConnectOptions;
 
-pub(crate) enum Database {
-    Sqlite(Sqlite),
-    Postgres(Postgres),
-    Mssql(Mssql),
+#[derive(PartialEq, Eq)]
+pub(crate) enum Kind {
+    Sqlite,
+    Postgres,
+    Mssql,
 }
 
-impl Database {
-    /// Errors never quote the URL, which may hold a password.
-    pub(crate) async fn open(url: &str) -> anyhow::Result<Self> {
-        let url = url.trim();
-        let (scheme, rest) = url.split_once(':').unwrap_or_default();
-        let opened = match scheme.to_ascii_lowercase().as_str() {
-            "sqlite" => {
-                ensure!(
-                    !rest.contains(":memory:") && !rest.contains("mode=memory"),
-                    "an in-memory database forgets its keys; give sqlite://PATH"
-                );
-                let options: SqliteConnectOptions = format!("sqlite:{rest}").parse()?;
-                Sqlite::open(options.get_filename()).await.map(Self::Sqlite)
-            }
-            "postgres" | "postgresql" => Postgres::connect(url).await.map(Self::Postgres),
-            "mssql" => Mssql::connect(url).await.map(Self::Mssql),
+impl Kind {
+    pub(crate) fn of(url: &str) -> Result<Self> {
+        Ok(match &*url.trim().split_once(':').unwrap_or_default().0.to_ascii_lowercase() {
+            "sqlite" => Self::Sqlite,
+            "postgres" | "postgresql" => Self::Postgres,
+            "mssql" => Self::Mssql,
             _ => bail!("the database URL must start with sqlite://, postgres:// or mssql://"),
-        };
-        opened.context("cannot open the database")
+        })
+    }
+}
+
+/// Errors never quote the URL, which may hold a password.
+pub(crate) async fn open<B: Open>(url: &str, transaction_timeout: Duration) -> Result<B> {
+    B::open_url(url.trim(), transaction_timeout).await.context("cannot open the database")
+}
+
+#[async_trait]
+pub(crate) trait Open: Sized {
+    async fn open_url(url: &str, transaction_timeout: Duration) -> Result<Self>;
+}
+
+#[async_trait]
+impl Open for Sqlite {
+    async fn open_url(url: &str, _: Duration) -> Result<Self> {
+        let rest = url.split_once(':').unwrap_or_default().1;
+        ensure!(
+            !rest.contains(":memory:") && !rest.contains("mode=memory"),
+            "an in-memory database forgets its keys; give sqlite://PATH"
+        );
+        let options: SqliteConnectOptions = format!("sqlite:{rest}").parse()?;
+        Ok(Self::open(options.get_filename()).await?)
+    }
+}
+
+#[async_trait]
+impl Open for Postgres {
+    async fn open_url(url: &str, transaction_timeout: Duration) -> Result<Self> {
+        // A transaction whose connection fell silent keeps its locks until the server ends it.
+        Ok(Self::connect(url).await?.with_transaction_timeout(Some(transaction_timeout)))
+    }
+}
+
+#[async_trait]
+impl Open for Mssql {
+    async fn open_url(url: &str, _: Duration) -> Result<Self> {
+        Ok(Self::connect(url).await?)
     }
 }

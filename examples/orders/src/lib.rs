@@ -16,6 +16,7 @@ mod routes;
 mod sales;
 mod serve;
 mod signal;
+mod stores;
 mod transfers;
 
 pub use options::Options;

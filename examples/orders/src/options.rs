@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use humantime::parse_duration;
+use onceward::Tenant;
 use reqwest::Url;
 
 /// The flags of `orders serve`.
@@ -14,6 +15,9 @@ pub struct Options {
     /// `sqlite://PATH`, `postgres://...` or `mssql://...`
     #[arg(long, value_name = "URL")]
     pub(crate) database_url: String,
+    /// Keeps a tenant in a database of its own, of the same kind; give as many as you need
+    #[arg(long, value_name = "TENANT=URL", value_parser = parse_tenant_database)]
+    pub(crate) tenant_database: Vec<(Tenant, String)>,
     /// Such as 127.0.0.1:8080; port 0 takes a free one
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: String,
@@ -41,6 +45,11 @@ pub struct Options {
     /// Take requests only, and leave the charging to other processes
     #[arg(long)]
     pub(crate) no_worker: bool,
+}
+
+fn parse_tenant_database(text: &str) -> anyhow::Result<(Tenant, String)> {
+    let (tenant, url) = text.split_once('=').context("write a tenant, an = and a URL")?;
+    Ok((tenant.parse()?, url.to_owned()))
 }
 
 fn parse_provider_url(text: &str) -> anyhow::Result<Url> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onceward::{
     Compensate, Delivery, DeliveryError, Message, Queue, Response, RetryPolicy, Settled,
-    Settlement, Store, Worker,
+    Settlement, Worker, WorkerBuilder,
 };
 
 use crate::options::Options;
@@ -28,7 +28,7 @@ pub(crate) fn message(tenant: String, order: Order) -> onceward::Result<Message>
 }
 
 pub(crate) fn worker<B: Repository>(
-    store: Store<B>,
+    worker: WorkerBuilder<B>,
     provider: Provider,
     options: &Options,
 ) -> onceward::Result<Worker<B>> {
@@ -42,7 +42,7 @@ pub(crate) fn worker<B: Repository>(
         .timeout(options.provider_timeout.saturating_add(SETTLING_TIME))
         .retry(retry);
 
-    Worker::builder(store)
+    worker
         .lease(options.lease)
         .poll_interval(options.poll_interval)
         .with_state(provider)

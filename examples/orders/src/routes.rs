@@ -9,7 +9,7 @@ use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use onceward::{Cancellation, Cause, Error, Key, Store, Tenant};
+use onceward::{Cancellation, Cause, Error, Key, Stores, Tenant};
 use onceward_http::{IdempotencyLayer, Problem, Transaction, Verdict};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -23,12 +23,15 @@ use crate::{charge_events, payments, sales, transfers};
 /// A query on a connection that has fallen silent would wait for ever, and so would its caller.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(crate) fn idempotency<B: Repository>(store: Store<B>, lease: Duration) -> IdempotencyLayer<B> {
-    IdempotencyLayer::new(store, |head| head.extensions.get::<Tenant>().cloned()).lease(lease)
+pub(crate) fn idempotency<B: Repository>(
+    stores: Stores<B>,
+    lease: Duration,
+) -> IdempotencyLayer<B> {
+    IdempotencyLayer::across(stores, |head| head.extensions.get::<Tenant>().cloned()).lease(lease)
 }
 
 pub(crate) fn router<B: Repository>(
-    store: Store<B>,
+    stores: Stores<B>,
     idempotency: &IdempotencyLayer<B>,
     provider: Provider,
 ) -> Router {
@@ -48,7 +51,7 @@ pub(crate) fn router<B: Repository>(
         .route_layer(middleware::from_fn(input::identify))
         .route_layer(middleware::from_fn(limit_time))
         .route("/", get(Html(include_str!("page.html"))))
-        .with_state(store)
+        .with_state(stores)
 }
 
 /// A transaction that is cut short rolls back, and a sale runs on to its end.
@@ -79,13 +82,14 @@ struct Cancel {
 
 /// A refusal undoes the cancellation, so an order that may have been charged runs its course.
 async fn cancel_order<B: Repository>(
-    State(store): State<Store<B>>,
+    State(stores): State<Stores<B>>,
     mut transaction: Transaction<B>,
     body: Bytes,
 ) -> Result<Response, ApiError> {
     let key = Key::new(input::parse::<Cancel>(&body)?.key);
     let key = key.map_err(|error| ApiError::Invalid(error.to_string()))?;
     let tenant = transaction.tenant().clone();
+    let store = stores.of(&tenant).await?;
     Ok(match store.on(transaction.connection()).cancel(&tenant, &key).await? {
         Cancellation::Prevented => StatusCode::NO_CONTENT.into_response(),
         Cancellation::NotFound => {
@@ -124,18 +128,19 @@ async fn deposit<B: Repository>(
 }
 
 async fn list_orders<B: Repository>(
-    State(store): State<Store<B>>,
+    State(stores): State<Stores<B>>,
     Extension(tenant): Extension<Tenant>,
 ) -> Result<Json<Vec<Order>>, ApiError> {
-    Ok(Json(store.backend().orders(tenant.as_str()).await?))
+    Ok(Json(stores.of(&tenant).await?.backend().orders(tenant.as_str()).await?))
 }
 
 async fn read_account<B: Repository>(
-    State(store): State<Store<B>>,
+    State(stores): State<Stores<B>>,
     Extension(tenant): Extension<Tenant>,
     Path(account): Path<String>,
 ) -> Result<Json<Account>, ApiError> {
     input::check_name("account", &account)?;
-    let balance = store.backend().balance(tenant.as_str(), &account).await?.unwrap_or(0);
+    let balance =
+        stores.of(&tenant).await?.backend().balance(tenant.as_str(), &account).await?.unwrap_or(0);
     Ok(Json(Account { account, balance }))
 }

@@ -3,45 +3,53 @@
 use std::io;
 use std::time::Duration;
 
-use anyhow::Context;
-use onceward::{CancellationToken, Store, Worker};
+use anyhow::{Context, ensure};
+use onceward::{CancellationToken, Worker};
+use onceward_mssql::Mssql;
+use onceward_postgres::Postgres;
+use onceward_sqlite::Sqlite;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 
-use crate::database::Database;
+use crate::database::Kind;
 use crate::options::Options;
 use crate::provider::Provider;
 use crate::repository::Repository;
 use crate::signal::stop_signal;
-use crate::{monitoring, payments, routes};
+use crate::{monitoring, payments, routes, stores};
 
 /// How long requests get to finish after a signal. The worker gives its handlers the same.
 const GRACE: Duration = Duration::from_secs(20);
 
 /// Migrates, then serves until [`stop_signal`]. Dropping it is like a crash, and as safe.
 pub async fn serve(options: Options) -> anyhow::Result<()> {
-    match Database::open(&options.database_url).await? {
-        Database::Sqlite(backend) => run(Store::new(backend), options).await,
-        Database::Postgres(backend) => {
-            // A transaction whose connection fell silent keeps its locks until the server ends it.
-            let backend = backend.with_transaction_timeout(Some(options.transaction_timeout));
-            run(Store::new(backend), options).await
-        }
-        Database::Mssql(backend) => run(Store::new(backend), options).await,
+    let kind = Kind::of(&options.database_url)?;
+    for (tenant, url) in &options.tenant_database {
+        ensure!(
+            Kind::of(url)? == kind,
+            "the database of {tenant} is of another kind than the main one"
+        );
+    }
+    match kind {
+        Kind::Sqlite => run::<Sqlite>(options).await,
+        Kind::Postgres => run::<Postgres>(options).await,
+        Kind::Mssql => run::<Mssql>(options).await,
     }
 }
 
-async fn run<B: Repository>(store: Store<B>, options: Options) -> anyhow::Result<()> {
-    store.migrate().await.context("cannot migrate")?;
-    store.backend().create_tables().await.context("cannot create the service's tables")?;
-
+async fn run<B: Repository>(options: Options) -> anyhow::Result<()> {
+    let stores = stores::open_main::<B>(&options).await?;
+    let worker = match stores.get(stores::MAIN) {
+        Some(only) if options.tenant_database.is_empty() => Worker::builder(only),
+        _ => Worker::across(stores.clone()),
+    };
     let provider = Provider::new(&options)?;
     let worker = (!options.no_worker)
-        .then(|| payments::worker(store.clone(), provider.clone(), &options))
+        .then(|| payments::worker(worker, provider.clone(), &options))
         .transpose()?;
-    let monitoring = monitoring::router(store.admin(), worker.as_ref().map(Worker::health))?;
-    let idempotency = routes::idempotency(store.clone(), options.lease);
-    let app = routes::router(store, &idempotency, provider).merge(monitoring);
+    let monitoring = monitoring::router(stores.admin(), worker.as_ref().map(Worker::health))?;
+    let idempotency = routes::idempotency(stores.clone(), options.lease);
+    let app = routes::router(stores.clone(), &idempotency, provider).merge(monitoring);
 
     let signal = stop_signal()?;
     let listener = TcpListener::bind(options.listen.trim())
@@ -76,5 +84,9 @@ async fn run<B: Repository>(store: Store<B>, options: Options) -> anyhow::Result
             None => Ok(()),
         }
     };
-    tokio::try_join!(stopping, serving, working).map(drop)
+    let adding = async {
+        stop.run_until_cancelled(stores::add_others(&stores, &options)).await;
+        Ok(())
+    };
+    tokio::try_join!(stopping, serving, working, adding).map(drop)
 }

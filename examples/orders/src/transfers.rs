@@ -4,7 +4,7 @@
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::{Extension, Json};
-use onceward::{Cause, Consumer, Error, Inbox, Incoming, Received, Store, Tenant};
+use onceward::{Cause, Consumer, Error, Inbox, Incoming, Received, Stores, Tenant};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ struct Transfer {
 
 /// The receipt and the credit commit together.
 pub(crate) async fn receive<B: Repository>(
-    State(store): State<Store<B>>,
+    State(stores): State<Stores<B>>,
     Extension(tenant): Extension<Tenant>,
     body: Bytes,
 ) -> Result<Json<Value>, ApiError> {
@@ -30,7 +30,7 @@ pub(crate) async fn receive<B: Repository>(
     input::check_positive("amount", amount)?;
 
     // Two tenants' banks may use the same id, so each tenant has receipts of its own.
-    let inbox = Inbox::new(store, Consumer::new(tenant.as_str())?);
+    let inbox = Inbox::new(stores.of(&tenant).await?, Consumer::new(tenant.as_str())?);
     let credited = match inbox.begin(&incoming).await? {
         Received::New(mut receipt) => {
             let balance = B::deposit(receipt.connection(), tenant.as_str(), &account, amount);

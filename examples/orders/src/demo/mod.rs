@@ -10,12 +10,15 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use onceward::admin::MessageFilter;
 use onceward::{Key, Store, Subject, Tenant};
+use onceward_mssql::Mssql;
+use onceward_postgres::Postgres;
+use onceward_sqlite::Sqlite;
 pub use provider::{Call, Conduct, Provider};
 pub use server::{Answer, Server};
 pub use shop::dashboard;
 use tokio::time::{sleep, timeout};
 
-use crate::database::Database;
+use crate::database::{self, Kind};
 use crate::repository::Repository;
 use crate::signal::stop_signal;
 
@@ -31,12 +34,10 @@ pub async fn run(database_url: Option<String>) -> anyhow::Result<()> {
     let url = database_url
         .unwrap_or_else(|| format!("sqlite://{}", folder.path().join("orders.db").display()));
     let demo = async {
-        match Database::open(&url).await? {
-            Database::Sqlite(backend) => run_on(Store::new(backend), &url, "SQLite").await,
-            Database::Postgres(backend) => run_on(Store::new(backend), &url, "Postgres").await,
-            Database::Mssql(backend) => {
-                run_on(Store::new(backend), &url, "the SQL Server backend").await
-            }
+        match Kind::of(&url)? {
+            Kind::Sqlite => run_on::<Sqlite>(&url, "SQLite").await,
+            Kind::Postgres => run_on::<Postgres>(&url, "Postgres").await,
+            Kind::Mssql => run_on::<Mssql>(&url, "the SQL Server backend").await,
         }
     };
     tokio::select! {
@@ -45,7 +46,8 @@ pub async fn run(database_url: Option<String>) -> anyhow::Result<()> {
     }
 }
 
-async fn run_on<B: Repository>(store: Store<B>, url: &str, database: &str) -> anyhow::Result<()> {
+async fn run_on<B: Repository>(url: &str, database: &str) -> anyhow::Result<()> {
+    let store = Store::new(database::open::<B>(url, TIME_LIMIT).await?);
     // A tenant of its own lets the demo run again on the same database.
     let key = Key::random();
     let tenant = &format!("demo-{key}");

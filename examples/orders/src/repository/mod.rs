@@ -7,6 +7,8 @@ use async_trait::async_trait;
 use onceward::{Backend, Result};
 use serde::Serialize;
 
+use crate::database::Open;
+
 #[derive(Debug, Serialize)]
 pub(crate) struct Order {
     pub(crate) id: String,
@@ -20,7 +22,7 @@ pub(crate) struct Order {
 ///
 /// Those that write take the connection of a transaction that Onceward has opened and will commit.
 #[async_trait]
-pub(crate) trait Repository: Backend {
+pub(crate) trait Repository: Backend + Open {
     /// Creates the tables. It is safe when many processes start at once.
     async fn create_tables(&self) -> Result<()>;
 

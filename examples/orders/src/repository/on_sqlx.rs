@@ -22,11 +22,12 @@ macro_rules! impl_repository {
         #[async_trait]
         impl Repository for $backend {
             async fn create_tables(&self) -> Result<()> {
-                raw_sql(include_str!($tables))
-                    .execute(self.pool())
-                    .await
-                    .map(drop)
-                    .map_err(classify)
+                let mut transaction = self.pool().begin().await.map_err(classify)?;
+                // Citus takes one statement at a time.
+                for statement in include_str!($tables).trim_end().split_terminator(';') {
+                    raw_sql(statement).execute(&mut *transaction).await.map_err(classify)?;
+                }
+                transaction.commit().await.map_err(classify)
             }
 
             async fn insert_order(

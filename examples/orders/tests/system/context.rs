@@ -45,6 +45,9 @@ pub(crate) struct TestContext {
     folder: TempDir,
     /// The server's own URL, and the statement that drops this database.
     removal: Option<(Url, String)>,
+    /// The tenants that have databases of their own. Queries run on all, and their rows are joined.
+    pub(crate) apart: Vec<(&'static str, TestContext)>,
+    pub(crate) is_citus: bool,
 }
 
 impl TestContext {
@@ -52,18 +55,35 @@ impl TestContext {
         let folder = tempfile::Builder::new().prefix("orders.").tempdir()?;
         let Engine::Server(server) = engine else {
             let url = format!("sqlite://{}", folder.path().join("orders.db").display());
-            return Ok(Self { url, folder, removal: None });
+            return Ok(Self { url, folder, removal: None, apart: Vec::new(), is_citus: false });
         };
+        let has_citus = "SELECT extname::text FROM pg_extension WHERE extname = 'citus'";
+        if server.scheme() != "mssql" && !sql::run(server.as_str(), has_citus).await?.is_empty() {
+            return Self::on_citus(server, folder).await;
+        }
         let name = format!("orders_{:08x}", fastrand::u32(..));
         administer(server, &format!("CREATE DATABASE {name}")).await?;
         let mut url = server.clone();
         url.set_path(&name);
         let force = if server.scheme() == "mssql" { "" } else { " WITH (FORCE)" };
         let removal = Some((server.clone(), format!("DROP DATABASE {name}{force}")));
-        Ok(Self { url: url.into(), folder, removal })
+        Ok(Self { url: url.into(), folder, removal, apart: Vec::new(), is_citus: false })
+    }
+
+    /// A new database would be no part of the cluster, so all tables go into one distributed schema.
+    async fn on_citus(server: &Url, folder: TempDir) -> Result<Self> {
+        administer(server, "SET citus.enable_schema_based_sharding = on; CREATE SCHEMA onceward")
+            .await?;
+        let mut url = server.clone();
+        url.query_pairs_mut().append_pair("options", "-csearch_path=onceward");
+        let removal = Some((server.clone(), "DROP SCHEMA onceward CASCADE".to_owned()));
+        Ok(Self { url: url.into(), folder, removal, apart: Vec::new(), is_citus: true })
     }
 
     pub(crate) async fn remove(self) -> Result<()> {
+        for (_, apart) in self.apart {
+            Box::pin(apart.remove()).await?;
+        }
         let Some((server, drop)) = &self.removal else { return Ok(()) };
         // The server takes a moment to notice that killed processes have gone.
         eventually(drop, async || Ok(administer(server, drop).await.is_ok())).await
@@ -110,12 +130,17 @@ impl TestContext {
     }
 
     pub(crate) async fn sql(&self, sql: &str) -> Result<Rows> {
-        sql::run(&self.url, sql).await.with_context(|| sql.to_owned())
+        let mut rows = Vec::new();
+        for url in self.apart.iter().map(|(_, apart)| &apart.url).chain([&self.url]) {
+            rows.extend(sql::run(url, sql).await.with_context(|| sql.to_owned())?);
+        }
+        Ok(rows)
     }
 
     /// `rows` is a table, with or without a `WHERE`.
     pub(crate) async fn count(&self, rows: &str) -> Result<usize> {
-        Ok(self.sql(&format!("SELECT COUNT(*) FROM {rows}")).await?[0][0].parse()?)
+        let counts = self.sql(&format!("SELECT COUNT(*) FROM {rows}")).await?;
+        counts.iter().map(|row| Ok(row[0].parse::<usize>()?)).sum()
     }
 
     /// Orders, operations and messages.

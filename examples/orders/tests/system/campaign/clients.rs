@@ -20,7 +20,7 @@ use super::random::{jittered, rng};
 use super::record::{Action, CRASH_STAGE, Entry, Record, Request};
 
 /// Names that a careless collation would merge.
-const TENANTS: [&str; 3] = ["acme", "ACME", "äcme"];
+pub(super) const TENANTS: [&str; 3] = ["acme", "ACME", "äcme"];
 const DEPOSIT_ACCOUNTS: [&str; 3] = ["cash", "Cash", "cash "];
 const TRANSFER_ACCOUNTS: [&str; 2] = ["bank", "Bank"];
 /// How long a client waits for one try. It is shorter than some freezes, so that a retry meets its
@@ -101,7 +101,7 @@ impl<'a> Clients<'a> {
         try_join_all((0..plan.clients).map(client)).await.map(drop)
     }
 
-    async fn send_copies(&self, entry: Entry, rng: &mut Rng) -> Result<()> {
+    pub(super) async fn send_copies(&self, entry: Entry, rng: &mut Rng) -> Result<()> {
         let copies = (0..rng.u8(1..=3))
             .map(|_| self.send_until_answered(entry, RequestKind::Post, rng.fork()));
         try_join_all(copies).await.map(drop)

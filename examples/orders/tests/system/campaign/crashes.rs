@@ -16,8 +16,9 @@ use super::database::Database;
 use super::node::Node;
 use super::random::{jittered, rng};
 use super::record::CRASH_STAGE;
+use super::split::Split;
 use super::state::Campaign;
-use crate::context::TestContext;
+use crate::context::{TestContext, eventually};
 
 const FLAGS: [&str; 3] = ["--lease=2s", "--provider-timeout=1s", "--retry-delay=25ms"];
 /// The mean length of a freeze or an outage. The longer ones outlast a lease.
@@ -32,11 +33,17 @@ enum Fault {
     SilenceDatabase,
     RefuseDatabase,
     CrashDatabase,
+    LoseOneDatabase,
+    MoveStore,
     CutProvider,
     RefuseProvider,
 }
 
-pub(super) async fn run(campaign: &Campaign<'_>, database: &mut Database) -> Result<()> {
+pub(super) async fn run(
+    campaign: &Campaign<'_>,
+    database: &mut Database,
+    split: Option<&mut Split>,
+) -> Result<()> {
     let Campaign { plan, context, .. } = *campaign;
     let clients = Clients::new(&campaign.record, plan.processes.into())?;
     let start = |endpoint| Node::start(context, &campaign.provider_url, &FLAGS, endpoint);
@@ -52,7 +59,13 @@ pub(super) async fn run(campaign: &Campaign<'_>, database: &mut Database) -> Res
             try_join_all(
                 nodes.iter_mut().enumerate().map(|(at, node)| schedule.disturb_process(at, node))
             ),
-            schedule.crash(database, context, &clients.endpoints()[0]),
+            async {
+                match split {
+                    Some(split) => schedule.lose(split, context, &clients).await,
+                    None => schedule.crash(database, context, &clients.endpoints()[0]).await,
+                }
+            },
+            schedule.move_store(context),
             schedule.disconnect(&campaign.to_provider),
         )
     };
@@ -107,6 +120,35 @@ impl Schedule<'_> {
         let inject = async |_, length| database.crash_for(length, context).await;
         let rng = rng(self.seed, "database");
         self.inject_repeatedly(rng, vec![Fault::CrashDatabase], 6, Some(endpoint), inject).await
+    }
+
+    async fn lose(
+        &self,
+        split: &mut Split,
+        context: &TestContext,
+        clients: &Clients<'_>,
+    ) -> Result<()> {
+        let inject = async |_, length| split.go_away(length, context, clients).await;
+        let (rng, endpoint) = (rng(self.seed, "database"), Some(&clients.endpoints()[0]));
+        self.inject_repeatedly(rng, vec![Fault::LoseOneDatabase], 3, endpoint, inject).await
+    }
+
+    /// On Citus, moves the store to another node. A move that a crash cuts short is made again.
+    async fn move_store(&self, context: &TestContext) -> Result<()> {
+        const MOVE: &str = "
+            SELECT 1::bigint FROM citus_schema_move('onceward'::regnamespace, (
+                SELECT min(n.nodeid) FROM pg_dist_node n
+                WHERE n.shouldhaveshards AND n.noderole = 'primary' AND n.groupid NOT IN (
+                    SELECT groupid FROM pg_dist_placement JOIN pg_dist_shard USING (shardid)
+                    WHERE logicalrelid = 'onceward.messages'::regclass)))";
+        if !context.is_citus {
+            return Ok(());
+        }
+        let inject = async |_, _| {
+            eventually("the store is moved", async || Ok(context.sql(MOVE).await.is_ok())).await
+        };
+        self.inject_repeatedly(rng(self.seed, "moves"), vec![Fault::MoveStore], 2, None, inject)
+            .await
     }
 
     async fn disconnect(&self, provider: &Proxy) -> Result<()> {

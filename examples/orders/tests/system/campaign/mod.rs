@@ -15,6 +15,7 @@ mod record;
 mod recovery;
 mod run;
 pub(crate) mod short_runs;
+mod split;
 mod state;
 
 use std::process::ExitCode;

@@ -35,6 +35,12 @@ impl<'a> Node<'a> {
             tempfile::Builder::new().suffix(".log").tempfile_in(context.folder())?.keep()?;
         let mut command =
             Server::command(PROGRAM, url.as_ref().unwrap_or(&context.url), provider_url);
+        command.args(
+            context
+                .apart
+                .iter()
+                .map(|(tenant, it)| format!("--tenant-database={tenant}={}", it.url)),
+        );
         let server = Server::start(command.args(flags).stderr(file)).await?;
         endpoint.url.replace(server.url.clone());
         Ok(Self { server, command, proxy, endpoint, log })

@@ -17,6 +17,9 @@ pub(super) struct Plan {
     /// `sqlite`; `postgres` for a throwaway server; or a server's URL, where it makes a database
     #[arg(long, default_value = "sqlite")]
     pub(super) database: String,
+    /// Gives each of the three tenants a database, and kills one's server; needs `postgres` and no rounds
+    #[arg(long)]
+    pub(super) split: bool,
     /// How long crashes go on, or longer if some kind has not had its turn; 0s for none
     #[arg(long, default_value = "1m", value_parser = parse_duration)]
     pub(super) duration: Duration,

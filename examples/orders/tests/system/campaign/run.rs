@@ -11,6 +11,7 @@ use super::database::Database;
 use super::outage_kind::Outage;
 use super::plan::Plan;
 use super::recovery::Recovery;
+use super::split::Split;
 use super::state::Campaign;
 use super::{crashes, outages, provider};
 use crate::context::{TestContext, proxy_to};
@@ -34,8 +35,13 @@ impl Display for Report {
 pub(super) async fn run(plan: &Plan) -> Result<Report> {
     let (mut database, engine) = Database::open(plan).await?;
     let outages = outages_to_stage(plan, &database)?;
-    let context = TestContext::create(&engine).await?;
-    let report = Box::pin(run_stages(plan, &context, &mut database, &outages)).await;
+    let can_split = matches!(database, Database::Throwaway(_)) && outages.is_empty();
+    ensure!(can_split || !plan.split, "--split needs --database=postgres and --rounds=0");
+    let mut context = TestContext::create(&engine).await?;
+    let mut split =
+        if plan.split { Some(Split::set_up(&mut context, &engine).await?) } else { None };
+    let report =
+        Box::pin(run_stages(plan, &context, &mut database, split.as_mut(), &outages)).await;
     let clean = report.as_ref().is_ok_and(|report| report.violations.is_empty());
     if clean || plan.forget_keys || plan.freeze_after_outage.is_some() {
         context.remove().await?;
@@ -49,6 +55,7 @@ async fn run_stages(
     plan: &Plan,
     context: &TestContext,
     database: &mut Database,
+    split: Option<&mut Split>,
     outages: &[Outage],
 ) -> Result<Report> {
     let provider = provider::start(plan.seed).await?;
@@ -57,7 +64,7 @@ async fn run_stages(
     let campaign = Campaign { plan, context, provider, to_provider, provider_url, record, faults };
 
     if !plan.duration.is_zero() {
-        Box::pin(crashes::run(&campaign, database)).await?;
+        Box::pin(crashes::run(&campaign, database, split)).await?;
     }
     let mut recoveries = Vec::new();
     if !outages.is_empty() {
@@ -68,6 +75,9 @@ async fn run_stages(
     let evidence = Evidence::gather(context, &record, provider.calls()).await?;
     let mut violations: Vec<_> = recoveries.iter().flat_map(Recovery::violations).collect();
     violations.extend(evidence.violations());
+    if plan.split {
+        violations.extend(Split::check_places(context).await.err().map(|error| error.to_string()));
+    }
     Ok(Report { faults, answers: record.answers, recoveries, evidence, violations })
 }
 

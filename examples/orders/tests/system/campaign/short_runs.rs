@@ -17,6 +17,7 @@ use super::run::{Report, run};
 use crate::context::Engine;
 
 const MSSQL: &str = "ONCEWARD_TEST_MSSQL_URL";
+const CITUS: &str = "ONCEWARD_TEST_CITUS_URL";
 const CRASHES: [&str; 3] = ["--duration=10s", "--fault-pause=1s", "--rounds=0"];
 
 pub(crate) fn add_cases(suite: &mut Suite) {
@@ -28,6 +29,21 @@ pub(crate) fn add_cases(suite: &mut Suite) {
         Ok(())
     });
     suite.case_with("campaign::finds_nothing_on_a_crashing_postgres", postgres(), |url| async {
+        finds_nothing(url, 9).await.map(drop)
+    });
+    suite.case_with(
+        "campaign::finds_nothing_on_three_databases_of_which_one_goes_away",
+        postgres(),
+        |_| async {
+            let report =
+                short_run(&[&CRASHES[..], &["--split"]].concat(), "--database=postgres").await?;
+            assert_eq!(report.violations, [""; 0]);
+            assert!(report.faults.to_string().contains("LoseOneDatabase"), "{report}");
+            Ok(())
+        },
+    );
+    let citus = Engine::named_by(CITUS).and_then(|_| server(CITUS));
+    suite.case_with("campaign::finds_nothing_on_citus_while_the_store_moves", citus, |url| async {
         finds_nothing(url, 9).await.map(drop)
     });
     suite.case_with("campaign::finds_nothing_on_mssql", mssql(), |url| async {

@@ -8,6 +8,7 @@ use libtest_mimic::{Arguments, Completion, Trial};
 use parking_lot::Mutex;
 
 use crate::env;
+use crate::fixture::unanswered;
 use crate::ignored::Ignored;
 use crate::summary::{Outcome, Summary};
 
@@ -118,8 +119,8 @@ fn block_on(case: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     runtime.block_on(async {
-        tokio::time::timeout(limit, case)
+        unanswered::within(limit, case)
             .await
-            .map_err(|_| anyhow::anyhow!("still running after {limit:?}"))?
+            .map_err(|when| anyhow::anyhow!("still running {when}"))?
     })
 }

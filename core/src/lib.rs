@@ -8,7 +8,7 @@
 //! | An outbox | [`Message`], [`Worker`] | a committed message is delivered at least once, under one provider key |
 //! | An inbox | [`Inbox`] | a redelivered message takes effect once per consumer |
 //!
-//! This crate has no SQL. Add `onceward-sqlite`, `onceward-postgres` or `onceward-mssql` for a backend.
+//! This crate has no SQL. Add the crate of a backend, such as `onceward-sqlite` or `onceward-postgres`.
 //!
 //! ```
 //! use onceward::{Backend, Begin, Fingerprint, Key, Message, Replay, Request, Store, Tenant};

@@ -63,10 +63,11 @@ pub struct MessageQuery {
 /// Migrates, inspects and purges. It is dyn-compatible.
 #[async_trait]
 pub trait Administration: Send + Sync + 'static {
-    /// Applies the migrations that [`SchemaVersion::pending`] names, each atomically with its record.
+    /// Applies the migrations that [`SchemaVersion::pending`] names, and records each.
     ///
-    /// Many processes may call it at once, and any may die midway. On an up-to-date schema it needs
-    /// no right to create anything. It then mends, or refuses, what else
+    /// Many processes may call it at once, and any may die midway. So a step is atomic with its record,
+    /// or else each of its statements is safe to repeat and the record comes last. On an up-to-date
+    /// schema it needs no right to create anything. It then mends, or refuses, what else
     /// [`check_schema`](Self::check_schema) would refuse.
     async fn migrate(&self) -> Result<()>;
 

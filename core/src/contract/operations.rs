@@ -178,9 +178,9 @@ pub trait Operations: Outbox {
     /// Inserts the row unless there is one. The unique index decides.
     ///
     /// It reads first, so that replays never see each other as `Busy`. Finding nothing, it takes a
-    /// lock named for the schema and the id, without waiting, and holds it until the transaction
-    /// ends. Every outcome leaves the transaction usable; a race that does not is a
-    /// [`Conflict`](Error::Conflict).
+    /// lock named for the schema and the id, without waiting. A twin is `Busy` from then until the
+    /// transaction ends, and at REPEATABLE READ no other id waits. Every outcome
+    /// leaves the transaction usable; a race that does not is a [`Conflict`](Error::Conflict).
     async fn claim(&self, connection: &mut Self::Connection, claim: &Claim) -> Result<Claimed>;
 
     /// Makes each claim, stores the message of each that won, and commits. The ids are distinct.
@@ -209,7 +209,8 @@ pub trait Operations: Outbox {
     ///
     /// Otherwise it writes nothing at all. That is how a transaction that the server ended behind
     /// the driver's back is found out, so the condition must hold in autocommit too. A transaction
-    /// that is open but aborted is [`TransactionLost`](Error::TransactionLost).
+    /// that is open but aborted is [`TransactionLost`](Error::TransactionLost). The token cannot show
+    /// one that the server committed by itself; on such a server, check that one is open.
     async fn finish(&self, connection: &mut Self::Connection, finish: &Finish) -> Result<bool>;
 
     /// Begins a transaction and makes a provisional claim in it. If the claim loses, the transaction

@@ -218,7 +218,8 @@ pub trait Outbox: Transactions {
     async fn extend(&self, leases: &[(i64, Token)], lease: Duration) -> Result<Vec<Fenced>>;
 
     /// Applies each disposition whose fence matches, passing over rows that another transaction has
-    /// locked. The rows are distinct and sorted.
+    /// locked. The rows are distinct and sorted. A fence comes only at READ COMMITTED, while a
+    /// disposition without one may come in the application's transaction, at any level.
     ///
     /// A fenced removal may also be `Busy` because another transaction is at work on its ordering key:
     /// it has locked the next message, is removing any message of the key, or is leasing from it.

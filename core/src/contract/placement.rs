@@ -24,7 +24,7 @@ impl Placement {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct WorkQuery {
-    /// 1 to 100 schemas of this backend's database.
+    /// 1 to 125 schemas of this backend's database.
     pub schemas: Vec<SchemaName>,
     /// At least one queue.
     pub queues: Vec<String>,

@@ -38,8 +38,8 @@ pub trait Transactions: Send + Sync + 'static {
         None
     }
 
-    /// Begins a transaction that will write, at `isolation` or stricter. Take a level that you do
-    /// not know as the strictest.
+    /// Begins a transaction that will write, at `isolation` or stricter. For
+    /// [`Isolation::Default`], set no level. Take one that a later release adds as the strictest.
     ///
     /// Where the server can, it ends the transaction if the client falls silent, so that a frozen
     /// process does not hold a key for ever. The level must not leak to the connection's next user.
@@ -87,7 +87,8 @@ pub trait Transaction: Send + 'static {
     fn connection(&mut self) -> &mut Self::Connection;
 
     /// Commits durably. If the connection fails meanwhile, the error is
-    /// [`CommitUnknown`](crate::Error::CommitUnknown).
+    /// [`CommitUnknown`](crate::Error::CommitUnknown). If the server has already rolled it back, or
+    /// committed it by itself, it is [`TransactionLost`](crate::Error::TransactionLost).
     async fn commit(self) -> Result<()>;
 
     /// Rolls back, and keeps the connection for reuse.

@@ -193,7 +193,7 @@ async fn race(context: &TestContext, mut open: Connection, claim: &Claim) -> Res
         Err(Error::Conflict(_)) => return Ok(false),
         claimed => claimed?,
     };
-    context.harness.run(&mut open, "SELECT CAST(1 AS bigint)").await?;
+    context.app_table.balance_on(&mut open, "none").await?;
     match open.commit().await {
         Err(Error::Conflict(_)) => Ok(false),
         committed => Ok(committed.map(|()| matches!(claimed, Claimed::Won))?),

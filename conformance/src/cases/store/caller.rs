@@ -24,6 +24,7 @@ cases![
     a_webhook_resolves_a_failed_operation_and_no_completed_one,
     resolving_a_blocked_message_keeps_its_keys_order,
     resolving_from_an_old_snapshot_strands_nothing,
+    a_repeatable_read_makes_no_other_key_wait,
 ];
 
 async fn the_callers_commit_or_rollback_decides(context: TestContext) -> Result<()> {
@@ -215,4 +216,37 @@ async fn resolving_from_an_old_snapshot_strands_nothing(context: TestContext) ->
     }
     expect!("the deliveries of its successor", run_due(&context, queue(1), Ok(())).await?.len(), 1);
     Ok(())
+}
+
+/// Finds a backend that locks the gap in which it looked for an absent row.
+async fn a_repeatable_read_makes_no_other_key_wait(context: TestContext) -> Result<()> {
+    context.needs_revision(2)?;
+    needs(context.concurrent_writers(), "concurrent writers")?;
+    let (paid, absent) = (request("paid")?, request("absent")?);
+    won(context.store.accept(&paid, message("paid")?.with_ordering_key("k")?).await?)?;
+    let twin = won(context.store.begin(&request("twin")?).await?)?;
+    let mut open = context.backend.begin(Isolation::RepeatableRead).await?;
+    let mut onceward = context.store.on(&mut open);
+    let mut claim = won(onceward.claim(&request("new")?).await?)?;
+    onceward.enqueue_for(&mut claim, [message("own")?.with_ordering_key("own")?]).await?;
+    onceward.complete(claim, response("done")).await?;
+    expect!("a twin", replayed(onceward.claim(&request("twin")?).await?)?, Replay::InFlight);
+    for (request, expected) in [(absent, Intervention::NotFound), (paid, Intervention::Applied)] {
+        let resolved =
+            onceward.resolve(request.tenant(), request.key(), response("webhook")).await?;
+        expect!("a webhook", resolved, expected);
+    }
+    let others = async {
+        // They are rolled back, so that each meets the few wide gaps that the first one did.
+        for key in numbers(20) {
+            let mut other = context.begin().await?;
+            let mut onceward = context.store.on(&mut other);
+            let claim = won(onceward.claim(&request(&key)?).await?)?;
+            onceward.accept(claim, message(&key)?.with_ordering_key(&key)?).await?;
+            other.rollback().await?;
+        }
+        Ok(())
+    };
+    context.contend(true, others, open.commit()).await?;
+    Ok(twin.complete(response("done")).await?)
 }

@@ -3,7 +3,7 @@
 
 use anyhow::{Context, Result};
 use onceward::contract::Transaction;
-use onceward::{Consumer, Delivery, Error, Inbox, Incoming, Settlement, Status};
+use onceward::{Begin, Consumer, Delivery, Error, Inbox, Incoming, Settlement, Status};
 
 use crate::cases::support::expect::{fresh, won};
 use crate::cases::support::samples::*;
@@ -14,6 +14,7 @@ use crate::fixture::context::TestContext;
 cases![
     an_operation_survives_a_swallowed_error_whole_or_not_at_all,
     an_operation_notices_a_lost_transaction,
+    an_operation_that_commits_early_is_neither_a_success_nor_run_again,
     a_receipt_survives_a_swallowed_error_whole_or_not_at_all,
     a_receipt_notices_a_lost_transaction,
     a_callers_claim_survives_a_swallowed_error_whole_or_not_at_all,
@@ -142,6 +143,23 @@ async fn an_operation_survives_a_swallowed_error_whole_or_not_at_all(
 
 async fn an_operation_notices_a_lost_transaction(context: TestContext) -> Result<()> {
     operation(context, Mistake::LostTransaction).await
+}
+
+/// Some servers commit by themselves at a change to the schema.
+async fn an_operation_that_commits_early_is_neither_a_success_nor_run_again(
+    context: TestContext,
+) -> Result<()> {
+    context.needs_revision(2)?;
+    let mut operation = won(context.store.begin(&request("a")?).await?)?;
+    context.app_table.insert(operation.connection(), "order").await?;
+    // A backend may refuse it.
+    drop(context.harness.run(operation.connection(), "COMMIT").await);
+    operation.enqueue(message("sent")?);
+    expect_match!("the commit", operation.complete(response("done")).await, Err(_));
+    let is_stored = context.app_table.count().await? == 1;
+    let is_replay = matches!(context.store.begin(&request("a")?).await?, Begin::Replay(_));
+    expect!("is a retry a replay", is_replay, is_stored);
+    Ok(())
 }
 
 async fn a_receipt_survives_a_swallowed_error_whole_or_not_at_all(

@@ -23,7 +23,7 @@ use crate::worker::{maintenance, restart};
 
 const ACTIVITY: &str = "look for work";
 /// Each takes a few of the server's locks until the query ends, and Postgres has 6,400 by default.
-const SCHEMAS_PER_QUERY: usize = 100;
+const SCHEMAS_PER_QUERY: usize = 125;
 /// How many stores are asked alone at once, and so how many failures a poll costs at most.
 const ASKED_ALONE: usize = 8;
 /// Listening starts again for each change of the set, but not more often than this.

@@ -25,9 +25,21 @@ pub struct Environment {
     /// it, a throwaway server is started.
     #[arg(long, value_name = "URL", env = "ONCEWARD_TEST_POSTGRES_URL", hide_env_values = true)]
     database_url: Option<String>,
+    /// The MySQL or MariaDB server. The database `onceward_bench` is dropped and made there. Without
+    /// it, a throwaway MySQL is started.
+    #[arg(long, value_name = "URL", env = "ONCEWARD_TEST_MYSQL_URL", hide_env_values = true)]
+    mysql_url: Option<String>,
     /// Smaller and shorter rounds.
     #[arg(long)]
     pub quick: bool,
+}
+
+/// It returns only if the script cannot be run.
+fn run_again_under(script: &str) -> anyhow::Error {
+    let mut again =
+        std::process::Command::new(format!("{}/../scripts/{script}", env!("CARGO_MANIFEST_DIR")));
+    let run = |program| again.arg(program).args(std::env::args_os().skip(1)).exec();
+    std::env::current_exe().map_or_else(|error| error, run).into()
 }
 
 impl Environment {
@@ -35,13 +47,7 @@ impl Environment {
     /// `scripts/with-postgres`, which starts a server and runs the program again.
     pub async fn check(&self) -> Result<()> {
         if self.database_url.is_none() {
-            let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/with-postgres");
-            let mut again = std::process::Command::new(script);
-            return Err(again
-                .arg(std::env::current_exe()?)
-                .args(std::env::args_os().skip(1))
-                .exec()
-                .into());
+            return Err(run_again_under("with-postgres"));
         }
         let durable = "SELECT current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off'";
         let durable: bool = sqlx::query_scalar(durable).fetch_one(&self.pool().await?).await?;
@@ -50,6 +56,15 @@ impl Environment {
             "this server's commits are not durable; turn on fsync and synchronous_commit"
         );
         Ok(())
+    }
+
+    /// The same for MySQL, whose scenarios check it themselves.
+    pub fn check_mysql(&self) -> Result<()> {
+        self.mysql_url().map(drop).map_err(|_| run_again_under("with-mysql"))
+    }
+
+    pub fn mysql_url(&self) -> Result<&str> {
+        self.mysql_url.as_deref().context("there is no MySQL URL")
     }
 
     /// Chooses between the full size of something and its size under `--quick`.
@@ -96,7 +111,7 @@ impl Environment {
     pub async fn create_schema(&self, name: &str) -> Result<Schema> {
         let schema = Schema { pool: self.pool().await?, name: format!("onceward_bench_{name}") };
         schema
-            .run(
+            .run_each(
                 "DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema};
              CREATE TABLE {schema}.orders (id bigserial PRIMARY KEY, body bytea NOT NULL)",
             )
@@ -120,6 +135,14 @@ impl Schema {
 
     pub async fn run(&self, text: &str) -> Result<()> {
         sqlx::raw_sql(self.sql(text)).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// One statement at a time, as Citus needs changes to a schema.
+    pub async fn run_each(&self, text: &str) -> Result<()> {
+        for statement in text.split(';') {
+            self.run(statement).await?;
+        }
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Measurement, Target};
 use crate::scenarios::shapes::{self, Driver};
 use crate::scenarios::sqlite::{self, Work};
-use crate::scenarios::{drain, flow, latency, lease_designs, looking, requests};
+use crate::scenarios::{drain, flow, latency, lease_designs, looking, mysql, requests};
 
 /// Measures Onceward beside its baselines and peers.
 #[derive(Debug, Parser)]
@@ -65,6 +65,8 @@ enum Scenario {
     Scale,
     Looking,
     SqliteLooking,
+    MysqlRequest,
+    MysqlDrain,
     SqliteRequest,
     SqliteAccept,
     SqliteReplay,
@@ -92,6 +94,8 @@ impl Scenario {
             Self::BlockedKey | Self::RateLimit => AtLeast(0.9),
             Self::Latency | Self::FairLatency => AtMost(1.0),
             Self::UnusedFlowRequest | Self::UnusedFlowAccept => AtLeast(0.95),
+            Self::MysqlRequest => AtLeast(1.0),
+            Self::MysqlDrain => AtLeast(10.0),
             Self::Storm => AtLeast(0.7),
             Self::Scale => AtLeast(0.85),
             _ => return None,
@@ -134,6 +138,8 @@ impl Scenario {
             Self::SqliteAccept => sqlite::compare(plan, Work::Accept).await,
             Self::SqliteReplay => sqlite::compare(plan, Work::Replay).await,
             Self::SqliteDrain => sqlite::compare(plan, Work::Drain).await,
+            Self::MysqlRequest => mysql::request(plan).await,
+            Self::MysqlDrain => mysql::drain(plan).await,
             Self::LeaseIndex => lease_designs::index(plan).await,
             Self::RangeLease => lease_designs::range(plan).await,
         }
@@ -146,12 +152,18 @@ async fn main() -> Result<()> {
     if let Some(schema) = limited_worker {
         return flow::limited_worker(&plan.environment, &schema).await;
     }
-    plan.environment.check().await?;
     let with_costs = costs || scenarios.is_empty();
     if scenarios.is_empty() {
         scenarios.extend(
             Scenario::value_variants().iter().filter(|scenario| scenario.target().is_some()),
         );
+    }
+    let on_mysql = |it: &Scenario| matches!(it, Scenario::MysqlRequest | Scenario::MysqlDrain);
+    if scenarios.iter().any(on_mysql) {
+        plan.environment.check_mysql()?;
+    }
+    if with_costs || !scenarios.iter().all(on_mysql) {
+        plan.environment.check().await?;
     }
     let mut measurements = Vec::new();
     for scenario in scenarios {

@@ -9,7 +9,7 @@ use url::Url;
 use crate::exit::Exit;
 use crate::parse;
 
-const FORMS: &str = "postgres://USER:PASSWORD@HOST/DATABASE, mssql://USER:PASSWORD@HOST/DATABASE, \
+const FORMS: &str = "postgres://USER:PASSWORD@HOST/DATABASE, the same with mysql:// or mssql://, \
                      a SQL Server connection string, sqlite://PATH or the path of a SQLite file";
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -19,12 +19,15 @@ pub(crate) enum Dialect {
     Postgres,
     #[value(alias = "sqlserver")]
     Mssql,
+    #[value(alias = "mariadb")]
+    Mysql,
 }
 
 pub(crate) enum Address {
     Sqlite(Box<SqliteConnectOptions>),
     Postgres(String),
     Mssql(String),
+    MySql(String),
 }
 
 impl Address {
@@ -41,6 +44,7 @@ impl Address {
             }
             "postgres" | "postgresql" => Self::Postgres(checked_url(text)?),
             "mssql" | "sqlserver" => Self::Mssql(checked_url(text)?),
+            "mysql" | "mariadb" => Self::MySql(checked_url(text)?),
             "sqlite" => Self::Sqlite(Box::new(format!("sqlite:{rest}").parse().map_err(|_| {
                 Exit::Usage.because("the SQLite URL has a parameter or an escape that is not valid")
             })?)),
@@ -57,6 +61,7 @@ impl Address {
             Self::Sqlite(_) => Dialect::Sqlite,
             Self::Postgres(_) => Dialect::Postgres,
             Self::Mssql(_) => Dialect::Mssql,
+            Self::MySql(_) => Dialect::Mysql,
         }
     }
 }
@@ -68,6 +73,7 @@ impl std::fmt::Display for Address {
             Self::Sqlite(options) => return write!(f, "{}", options.get_filename().display()),
             Self::Postgres(text) => ("Postgres", text),
             Self::Mssql(text) => ("SQL Server", text),
+            Self::MySql(text) => ("MySQL", text),
         };
         let url = Url::parse(text)
             .ok()

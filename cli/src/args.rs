@@ -27,7 +27,7 @@ pub(crate) struct Cli {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub(crate) struct Options {
-    /// A postgres://, mssql:// or sqlite:// URL, a SQL Server connection string, or a SQLite file
+    /// A postgres://, mysql://, mssql:// or sqlite:// URL, a SQL Server connection string, or a SQLite file
     #[arg(long, global = true, env = "DATABASE_URL", hide_env_values = true, value_name = "URL")]
     pub(crate) database_url: Option<String>,
     /// The schema that holds the tables; on SQLite, their prefix

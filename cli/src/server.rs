@@ -1,4 +1,4 @@
-//! A pool on any of the three databases, which the stores in that database share.
+//! A pool on any kind of database, which the stores in that database share.
 
 use std::time::Duration;
 
@@ -6,6 +6,8 @@ use anyhow::{Context, Result, bail};
 use onceward::admin::Admin;
 use onceward::{Backend, Store};
 use onceward_mssql::{Mssql, PoolBuilder, tiberius};
+use onceward_mysql::MySql;
+use onceward_mysql::sqlx::MySqlPool;
 use onceward_postgres::Postgres;
 use onceward_postgres::sqlx::PgPool;
 use onceward_postgres::sqlx::postgres::PgConnectOptions;
@@ -41,6 +43,7 @@ enum Pool {
     Sqlite(Sqlite),
     Postgres(Postgres),
     Mssql(Mssql),
+    MySql(MySql),
 }
 
 /// Bounds the wait for a database's first answers, to `--connect-timeout` from `started`.
@@ -83,6 +86,9 @@ impl Server {
             Dialect::Postgres => Pool::Postgres(Postgres::new(PgPool::connect_lazy_with(
                 PgConnectOptions::new_without_pgpass(),
             ))),
+            Dialect::Mysql => {
+                Pool::MySql(MySql::new(MySqlPool::connect_lazy_with(Default::default())))
+            }
             Dialect::Mssql => {
                 Pool::Mssql(Mssql::new(PoolBuilder::from_config(tiberius::Config::new()).build()?))
             }
@@ -94,6 +100,7 @@ impl Server {
         Ok(match &self.pool {
             Pool::Sqlite(backend) => self.admin_on(backend.clone().with_schema(schema)?),
             Pool::Postgres(backend) => self.admin_on(backend.clone().with_schema(schema)?),
+            Pool::MySql(backend) => self.admin_on(backend.clone().with_schema(schema)?),
             Pool::Mssql(backend) => self.admin_on(backend.clone().with_schema(schema)?),
         })
     }
@@ -111,6 +118,7 @@ impl Server {
         match &self.pool {
             Pool::Sqlite(backend) => _ = timeout(CLOSE_TIMEOUT, backend.pool().close()).await,
             Pool::Postgres(backend) => _ = timeout(CLOSE_TIMEOUT, backend.pool().close()).await,
+            Pool::MySql(backend) => _ = timeout(CLOSE_TIMEOUT, backend.pool().close()).await,
             Pool::Mssql(backend) => backend.pool().close(),
         }
     }
@@ -140,6 +148,7 @@ async fn connect(address: Address, missing: IfMissing) -> Result<Pool> {
                 Postgres::connect_options(&url).await?,
             )))
         }
+        Address::MySql(url) => Pool::MySql(MySql::connect(&url).await?),
         Address::Mssql(text) => Pool::Mssql(Mssql::connect(&text).await?),
     })
 }

@@ -4,6 +4,7 @@
 
 source scripts/lib/brokers.sh
 source scripts/lib/certificates.sh
+source scripts/lib/mysql.sh
 source scripts/lib/pgbouncer.sh
 source scripts/lib/postgres.sh
 source scripts/lib/scriptdom.sh
@@ -14,6 +15,8 @@ supply_all() {
     supply ONCEWARD_TEST_POSTGRES_BIN 'the cases that crash Postgres' find_postgres
     supply ONCEWARD_TEST_POSTGRES_URL 'the Postgres cases' find_postgres postgres
     supply ONCEWARD_TEST_PGBOUNCER_URL 'the PgBouncer cases' find_pgbouncer pgbouncer
+    supply ONCEWARD_TEST_MYSQL_URL 'the MySQL cases' provide_mysql mysql
+    supply ONCEWARD_TEST_MARIADB_URL 'the MariaDB cases' provide_mariadb mariadb
     supply ONCEWARD_TEST_CERTIFICATES "the transports' TLS cases" find_openssl certificates
     if in_ci && [[ -z ${ONCEWARD_TEST_AMQP_URL:-} ]]; then require ONCEWARD_TEST_AMQPS_URL; fi
     supply ONCEWARD_TEST_AMQP_URL 'the RabbitMQ cases' provide_rabbitmq rabbitmq

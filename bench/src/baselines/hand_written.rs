@@ -20,7 +20,7 @@ pub struct HandWritten {
 impl HandWritten {
     pub async fn new(environment: &Environment) -> Result<Self> {
         let schema = environment.create_schema("hand_written").await?;
-        schema.run(
+        schema.run_each(
             "CREATE TABLE {schema}.keys (
                  tenant text, key text, fingerprint bytea NOT NULL, status smallint, response bytea,
                  created_at timestamptz NOT NULL DEFAULT now(), PRIMARY KEY (tenant, key));

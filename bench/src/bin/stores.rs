@@ -1,5 +1,5 @@
-//! What one worker costs with one idle store and with a thousand, how soon it starts a message, and how
-//! fast it drains when all are busy. Its connections pass through the relay, which counts round trips.
+//! What one worker costs with one idle store and with a thousand, and how soon it starts a message.
+//! Its connections pass through the relay, which counts round trips.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,6 @@ use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
 
 const QUEUE: &str = "bench";
-const BACKLOG: usize = 100_000;
 const SESSIONS: &str = "SELECT count(*) FROM pg_stat_activity WHERE application_name = $1";
 const BUSY_MS: &str = "SELECT active_time FROM pg_stat_database WHERE datname = current_database()";
 
@@ -89,20 +88,6 @@ async fn measure(
         );
     }
 
-    // They all fall due together, once they have all been stored.
-    let due = std::time::SystemTime::now() + Duration::from_secs(20);
-    let message = Message::new(QUEUE, payload())?.with_send_time(due);
-    for store in names.iter().filter_map(|name| producers.get(name)) {
-        store.enqueue(vec![message.clone(); BACKLOG / count]).await?;
-    }
-    let started = Instant::now() + due.duration_since(std::time::SystemTime::now())?;
-    for _ in 0..BACKLOG {
-        next_start().await?;
-    }
-    println!(
-        "{label}: {BACKLOG} messages drain at {:.0} a second",
-        per_second(BACKLOG as u64, started.elapsed())
-    );
     stop.cancel();
     running.await??;
     pool.close().await;

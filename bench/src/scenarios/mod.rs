@@ -5,6 +5,7 @@ pub mod flow;
 pub mod latency;
 pub mod lease_designs;
 pub mod looking;
+pub mod mysql;
 pub mod requests;
 pub mod shapes;
 pub mod sqlite;

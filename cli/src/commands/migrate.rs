@@ -15,9 +15,8 @@ pub(super) fn print(migrate: &Migrate, options: &Options) -> Result<Report> {
     let dialect = match (migrate.dialect, options.database_url.as_deref()) {
         (Some(dialect), _) => dialect,
         (None, None) => {
-            return Err(
-                Exit::Usage.because("pass --dialect sqlite, postgres or mssql, or a database URL")
-            );
+            return Err(Exit::Usage
+                .because("pass --dialect sqlite, postgres, mysql or mssql, or a database URL"));
         }
         (None, url) => Address::parse(url)?.dialect(),
     };

@@ -50,7 +50,7 @@ enum Case {
 }
 
 fn file<S: TestContext>(version: u32) -> PathBuf {
-    Path::new(FOLDER).join(format!("{}-{version}.sql", S::NAME))
+    Path::new(FOLDER).join(format!("{}-{version}.sql", S::FIXTURES))
 }
 
 async fn write<S: TestContext>(context: &S) -> Result<()> {

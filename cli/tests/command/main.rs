@@ -21,6 +21,7 @@ use onceward_conformance::Suite;
 
 use crate::context::TestContext;
 use crate::context::mssql::MssqlContext;
+use crate::context::mysql::MySqlContext;
 use crate::context::postgres::PostgresContext;
 use crate::context::sqlite::SqliteContext;
 
@@ -41,6 +42,8 @@ fn main() -> ExitCode {
     on_every_database::<SqliteContext>(&mut suite);
     on_every_database::<PostgresContext>(&mut suite);
     on_every_database::<MssqlContext>(&mut suite);
+    on_every_database::<MySqlContext<false>>(&mut suite);
+    on_every_database::<MySqlContext<true>>(&mut suite);
     cases!(suite, SqliteContext:
         guards::a_mistyped_path_makes_no_database,
         guards::an_address_is_read_as_people_type_it,

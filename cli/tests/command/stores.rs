@@ -38,15 +38,18 @@ pub(crate) async fn each_store_has_its_own_result(context: &impl TestContext) ->
         async |code, line: &str| on(&file, code, &format!("{line} --connect-timeout 2m")).await;
 
     let first = run(1, "migrate --create").await?;
+    // Stores that have the same result share it, and backends may be at different versions.
+    let is_shared = context.store().admin().schema_version().await?.code == 2;
+    let last = if is_shared { "== main, own" } else { "== own" };
     ensure!(
-        first.out.contains("== main, own\nMigrated") && first.err.contains("[3/3] "),
+        first.out.contains(&format!("{last}\nMigrated")) && first.err.contains("[3/3] "),
         "{first:#?}"
     );
     std::fs::create_dir(folder.path().join("away"))?;
     let second = run(0, "migrate --create").await?;
     ensure!(
         second.out.contains("== away\nMigrated")
-            && second.out.contains("== main, own\nThe schema is up to date"),
+            && second.out.contains(&format!("{last}\nThe schema is up to date")),
         "{second:#?}"
     );
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use async_trait::async_trait;
 use onceward_mssql::Mssql;
+use onceward_mysql::MySql;
 use onceward_postgres::Postgres;
 use onceward_sqlite::Sqlite;
 use sqlx::sqlite::SqliteConnectOptions;
@@ -13,6 +14,7 @@ use sqlx::sqlite::SqliteConnectOptions;
 pub(crate) enum Kind {
     Sqlite,
     Postgres,
+    MySql,
     Mssql,
 }
 
@@ -21,8 +23,11 @@ impl Kind {
         Ok(match &*url.trim().split_once(':').unwrap_or_default().0.to_ascii_lowercase() {
             "sqlite" => Self::Sqlite,
             "postgres" | "postgresql" => Self::Postgres,
+            "mysql" | "mariadb" => Self::MySql,
             "mssql" => Self::Mssql,
-            _ => bail!("the database URL must start with sqlite://, postgres:// or mssql://"),
+            _ => bail!(
+                "the database URL must start with sqlite://, postgres://, mysql:// or mssql://"
+            ),
         })
     }
 }
@@ -54,6 +59,13 @@ impl Open for Sqlite {
 impl Open for Postgres {
     async fn open_url(url: &str, transaction_timeout: Duration) -> Result<Self> {
         // A transaction whose connection fell silent keeps its locks until the server ends it.
+        Ok(Self::connect(url).await?.with_transaction_timeout(Some(transaction_timeout)))
+    }
+}
+
+#[async_trait]
+impl Open for MySql {
+    async fn open_url(url: &str, transaction_timeout: Duration) -> Result<Self> {
         Ok(Self::connect(url).await?.with_transaction_timeout(Some(transaction_timeout)))
     }
 }

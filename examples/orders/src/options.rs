@@ -12,7 +12,7 @@ use reqwest::Url;
 #[derive(clap::Args)]
 #[expect(missing_debug_implementations, reason = "the URLs may hold passwords")]
 pub struct Options {
-    /// `sqlite://PATH`, `postgres://...` or `mssql://...`
+    /// `sqlite://PATH`, `postgres://...`, `mysql://...` or `mssql://...`
     #[arg(long, value_name = "URL")]
     pub(crate) database_url: String,
     /// Keeps a tenant in a database of its own, of the same kind; give as many as you need

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use onceward::{CancellationToken, Worker};
 use onceward_mssql::Mssql;
+use onceward_mysql::MySql;
 use onceward_postgres::Postgres;
 use onceward_sqlite::Sqlite;
 use tokio::net::TcpListener;
@@ -33,6 +34,7 @@ pub async fn serve(options: Options) -> anyhow::Result<()> {
     match kind {
         Kind::Sqlite => run::<Sqlite>(options).await,
         Kind::Postgres => run::<Postgres>(options).await,
+        Kind::MySql => run::<MySql>(options).await,
         Kind::Mssql => run::<Mssql>(options).await,
     }
 }

@@ -1,6 +1,7 @@
 //! An empty schema for one test, on each kind of database.
 
 pub(crate) mod mssql;
+pub(crate) mod mysql;
 pub(crate) mod postgres;
 pub(crate) mod sqlite;
 
@@ -9,8 +10,10 @@ use onceward::{Backend, Key, Store};
 
 pub(crate) trait TestContext: Sized + 'static {
     type Backend: Backend + Clone;
-    /// The prefix of the names of its cases and fixture files.
+    /// The prefix of the names of its cases.
     const NAME: &str;
+    /// The prefix of the names of its fixture files.
+    const FIXTURES: &str = Self::NAME;
 
     fn server() -> Result<String>;
     async fn create(server: String) -> Result<Self>;

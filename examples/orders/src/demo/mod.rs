@@ -11,6 +11,7 @@ use anyhow::{Context, bail, ensure};
 use onceward::admin::MessageFilter;
 use onceward::{Key, Store, Subject, Tenant};
 use onceward_mssql::Mssql;
+use onceward_mysql::MySql;
 use onceward_postgres::Postgres;
 use onceward_sqlite::Sqlite;
 pub use provider::{Call, Conduct, Provider};
@@ -37,6 +38,7 @@ pub async fn run(database_url: Option<String>) -> anyhow::Result<()> {
         match Kind::of(&url)? {
             Kind::Sqlite => run_on::<Sqlite>(&url, "SQLite").await,
             Kind::Postgres => run_on::<Postgres>(&url, "Postgres").await,
+            Kind::MySql => run_on::<MySql>(&url, "the MySQL backend").await,
             Kind::Mssql => run_on::<Mssql>(&url, "the SQL Server backend").await,
         }
     };

@@ -1,5 +1,6 @@
 //! The service's own tables, in ordinary SQL.
 
+mod on_mysql;
 mod on_sqlx;
 mod on_tiberius;
 

@@ -78,7 +78,7 @@ impl_repository!(onceward_postgres::Postgres, "../../sql/postgres.sql");
 impl_repository!(onceward_sqlite::Sqlite, "../../sql/sqlite.sql");
 
 /// An outage is answered with 503, and anything else with 500.
-fn classify(error: sqlx::Error) -> Error {
+pub(super) fn classify(error: sqlx::Error) -> Error {
     match error {
         sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut => Error::Unavailable(Cause::new(error)),
         _ => Error::Database(Cause::new(error)),

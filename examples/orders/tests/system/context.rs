@@ -8,6 +8,7 @@ use onceward::admin::Admin;
 use onceward::{Key, Store};
 use onceward_conformance::{Ignored, Proxy, server};
 use onceward_mssql::Mssql;
+use onceward_mysql::MySql;
 use onceward_postgres::Postgres;
 use onceward_sqlite::Sqlite;
 use orders::demo::{Answer, Provider, Server};
@@ -58,14 +59,15 @@ impl TestContext {
             return Ok(Self { url, folder, removal: None, apart: Vec::new(), is_citus: false });
         };
         let has_citus = "SELECT extname::text FROM pg_extension WHERE extname = 'citus'";
-        if server.scheme() != "mssql" && !sql::run(server.as_str(), has_citus).await?.is_empty() {
+        let is_postgres = server.scheme().starts_with("postgres");
+        if is_postgres && !sql::run(server.as_str(), has_citus).await?.is_empty() {
             return Self::on_citus(server, folder).await;
         }
         let name = format!("orders_{:08x}", fastrand::u32(..));
         administer(server, &format!("CREATE DATABASE {name}")).await?;
         let mut url = server.clone();
         url.set_path(&name);
-        let force = if server.scheme() == "mssql" { "" } else { " WITH (FORCE)" };
+        let force = if is_postgres { " WITH (FORCE)" } else { "" };
         let removal = Some((server.clone(), format!("DROP DATABASE {name}{force}")));
         Ok(Self { url: url.into(), folder, removal, apart: Vec::new(), is_citus: false })
     }
@@ -104,7 +106,11 @@ impl TestContext {
 
     /// A proxy to the server, and this database's URL through it.
     pub(crate) async fn proxied(&self) -> Result<(Proxy, String)> {
-        let usual_port = if self.url.starts_with("mssql") { 1433 } else { 5432 };
+        let usual_port = match self.url.split(':').next() {
+            Some("mssql") => 1433,
+            Some("mysql") => 3306,
+            _ => 5432,
+        };
         proxy_to(&self.url, usual_port).await
     }
 
@@ -124,6 +130,9 @@ impl TestContext {
             Some(path) => Store::new(Sqlite::open(path).await?).admin(),
             None if self.url.starts_with("mssql") => {
                 Store::new(Box::pin(Mssql::connect(&self.url)).await?).admin()
+            }
+            None if self.url.starts_with("mysql") => {
+                Store::new(MySql::connect(&self.url).await?).admin()
             }
             None => Store::new(Postgres::connect(&self.url).await?).admin(),
         })

@@ -42,9 +42,11 @@ fn main() -> ExitCode {
     let sqlite = || ("sqlite", Ok(Engine::Sqlite));
     let postgres = || ("postgres", Engine::named_by("ONCEWARD_TEST_POSTGRES_URL"));
     let mssql = || ("mssql", Engine::named_by("ONCEWARD_TEST_MSSQL_URL"));
+    let mysql = || ("mysql", Engine::named_by("ONCEWARD_TEST_MYSQL_URL"));
+    let mariadb = || ("mariadb", Engine::named_by("ONCEWARD_TEST_MARIADB_URL"));
 
     let mut suite = Suite::new();
-    cases! { suite on [sqlite(), postgres(), mssql()];
+    cases! { suite on [sqlite(), postgres(), mssql(), mysql(), mariadb()];
         requests::order_storm_leaves_one_order_and_one_message,
         requests::deposit_storm_increments_once,
         requests::transfer_storm_credits_once_for_each_tenant,

@@ -3,28 +3,29 @@
 use anyhow::{Context, Result};
 use onceward_mssql::PooledClient;
 use onceward_mssql::tiberius::ColumnData;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, Row, SqliteConnection, raw_sql};
+use sqlx::{
+    AssertSqlSafe, Connection, MySqlConnection, PgConnection, Row, SqliteConnection, raw_sql,
+};
 
 pub(crate) type Rows = Vec<Vec<String>>;
 
-/// The rows of a sqlx connection, whose columns are text or 64-bit integers.
+/// The rows of a sqlx connection, whose columns are text or integers.
 macro_rules! sqlx_rows {
     ($connection:ty, $url:expr, $sql:expr) => {{
         let mut connection = <$connection>::connect($url).await?;
         let rows = raw_sql(AssertSqlSafe($sql)).fetch_all(&mut connection).await?;
         connection.close().await?;
         let cells = |row: &<<$connection as Connection>::Database as sqlx::Database>::Row| {
-            let cell =
-                |at| row.try_get(at).or_else(|_| row.try_get(at).map(|n: i64| n.to_string()));
+            let cell = |at| row.try_get_unchecked(at);
             (0..row.len()).map(cell).collect::<sqlx::Result<Vec<String>>>()
         };
         Ok(rows.iter().map(cells).collect::<sqlx::Result<_>>()?)
     }};
 }
 
-/// Onceward's tables are written as `onceward.NAME`, on SQLite too.
+/// Onceward's tables are written as `onceward.NAME`, also where they have a prefix.
 pub(crate) async fn run(url: &str, sql: &str) -> Result<Rows> {
-    // Three drivers make a future so large that a few would overflow a test's stack.
+    // The drivers make a future so large that a few would overflow a test's stack.
     Box::pin(connect_and_run(url, sql)).await
 }
 
@@ -33,6 +34,8 @@ async fn connect_and_run(url: &str, sql: &str) -> Result<Rows> {
         sqlx_rows!(SqliteConnection, url, sql.replace("onceward.", "onceward_"))
     } else if url.starts_with("postgres") {
         sqlx_rows!(PgConnection, url, sql.to_owned())
+    } else if url.starts_with("mysql") {
+        sqlx_rows!(MySqlConnection, url, sql.replace("onceward.", "onceward_"))
     } else {
         let pool = onceward_mssql::Pool::connect(url).await?;
         let rows = pool.get().await?.simple_query(sql).await?.into_first_result().await?;
@@ -45,6 +48,7 @@ async fn connect_and_run(url: &str, sql: &str) -> Result<Rows> {
 pub(crate) enum HeldLock {
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
+    MySql(MySqlConnection),
     Mssql(Box<PooledClient>),
 }
 
@@ -54,11 +58,18 @@ impl HeldLock {
             Self::Sqlite(SqliteConnection::connect(url).await?)
         } else if url.starts_with("postgres") {
             Self::Postgres(PgConnection::connect(url).await?)
+        } else if url.starts_with("mysql") {
+            Self::MySql(MySqlConnection::connect(url).await?)
         } else {
             let connect = async { onceward_mssql::Pool::connect(url).await?.get().await };
             Self::Mssql(Box::new(Box::pin(connect).await?))
         };
-        hold.run(&format!("BEGIN TRANSACTION; {sql}")).await?;
+        // Above this level, InnoDB would lock every row that the statement passes over.
+        let begin = match hold {
+            Self::MySql(_) => "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN",
+            _ => "BEGIN TRANSACTION",
+        };
+        hold.run(&format!("{begin}; {sql}")).await?;
         Ok(hold)
     }
 
@@ -70,6 +81,7 @@ impl HeldLock {
         match self {
             Self::Sqlite(on) => raw_sql(AssertSqlSafe(sql)).execute(on).await.map(drop)?,
             Self::Postgres(on) => raw_sql(AssertSqlSafe(sql)).execute(on).await.map(drop)?,
+            Self::MySql(on) => raw_sql(AssertSqlSafe(sql)).execute(on).await.map(drop)?,
             Self::Mssql(on) => drop(on.simple_query(sql).await?.into_results().await?),
         }
         Ok(())

@@ -34,10 +34,7 @@ impl Evidence {
         calls: Vec<Call>,
     ) -> Result<Self> {
         let mut orders = Vec::new();
-        for row in context
-            .sql("SELECT id, tenant, sku, CAST(quantity AS bigint), status FROM orders")
-            .await?
-        {
+        for row in context.sql("SELECT id, tenant, sku, quantity, status FROM orders").await? {
             let [id, tenant, sku, quantity, status] = row.try_into().unwrap();
             orders.push((Charge { id, tenant, sku, quantity: quantity.parse()? }, status));
         }

@@ -45,9 +45,9 @@ impl Database {
             _ => {
                 let url = Url::parse(&plan.database)
                     .ok()
-                    .filter(|url| matches!(url.scheme(), "postgres" | "postgresql" | "mssql"))
+                    .filter(|url| matches!(url.scheme(), "postgres" | "postgresql" | "mysql" | "mssql"))
                     .context(
-                        "--database takes sqlite, postgres, or a postgres:// or mssql:// URL",
+                        "--database takes sqlite, postgres, or a postgres://, mysql:// or mssql:// URL",
                     )?;
                 (Self::External(commands), Engine::Server(url))
             }

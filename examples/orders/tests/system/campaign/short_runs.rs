@@ -16,13 +16,18 @@ use super::record::{Action, Request};
 use super::run::{Report, run};
 use crate::context::Engine;
 
-const MSSQL: &str = "ONCEWARD_TEST_MSSQL_URL";
+/// Servers that the campaign does not start, and so does not crash.
+const OTHERS: [(&str, &str); 3] = [
+    ("mssql", "ONCEWARD_TEST_MSSQL_URL"),
+    ("mysql", "ONCEWARD_TEST_MYSQL_URL"),
+    ("mariadb", "ONCEWARD_TEST_MARIADB_URL"),
+];
 const CITUS: &str = "ONCEWARD_TEST_CITUS_URL";
 const CRASHES: [&str; 3] = ["--duration=10s", "--fault-pause=1s", "--rounds=0"];
 
 pub(crate) fn add_cases(suite: &mut Suite) {
     let postgres = || server(Cluster::BIN).map(|_| "postgres".to_owned());
-    let mssql = || Engine::named_by(MSSQL).and_then(|_| server(MSSQL));
+    let url = |variable| Engine::named_by(variable).and_then(|_| server(variable));
 
     suite.case("campaign::finds_nothing_on_sqlite_until_the_evidence_is_altered", || async {
         notices_each_alteration(&finds_nothing("sqlite".into(), 5).await?.evidence);
@@ -42,13 +47,22 @@ pub(crate) fn add_cases(suite: &mut Suite) {
             Ok(())
         },
     );
-    let citus = Engine::named_by(CITUS).and_then(|_| server(CITUS));
-    suite.case_with("campaign::finds_nothing_on_citus_while_the_store_moves", citus, |url| async {
-        finds_nothing(url, 9).await.map(drop)
-    });
-    suite.case_with("campaign::finds_nothing_on_mssql", mssql(), |url| async {
-        finds_nothing(url, 8).await.map(drop)
-    });
+    suite.case_with(
+        "campaign::finds_nothing_on_citus_while_the_store_moves",
+        url(CITUS),
+        |url| async { finds_nothing(url, 9).await.map(drop) },
+    );
+    for (label, variable) in OTHERS {
+        suite.case_with(
+            format!("campaign::finds_nothing_on_{label}"),
+            url(variable),
+            |url| async { finds_nothing(url, 8).await.map(drop) },
+        );
+        for outage in Outage::ON_ANY_SERVER {
+            let name = format!("campaign::{label}_recovers_from_{outage}").replace('-', "_");
+            suite.case_with(name, url(variable), move |database| recovers(database, outage));
+        }
+    }
     suite.case("campaign::fails_when_keys_are_forgotten", || async {
         let violations = short_run(&CRASHES, "--forget-keys").await?.violations.join("\n");
         for violation in ["is stored 2 times", "deposits come to", "transfers come to", "had ended"]
@@ -65,10 +79,6 @@ pub(crate) fn add_cases(suite: &mut Suite) {
         };
         let name = format!("campaign::{name}_recovers_from_{outage}").replace('-', "_");
         suite.case_with(name, database, move |database| recovers(database, outage));
-    }
-    for outage in Outage::ON_ANY_SERVER {
-        let name = format!("campaign::mssql_recovers_from_{outage}").replace('-', "_");
-        suite.case_with(name, mssql(), move |database| recovers(database, outage));
     }
     suite.case("campaign::fails_when_recovery_is_late", || async {
         let report = short_run(&["--duration=0s"], "--freeze-after-outage=11s").await?;

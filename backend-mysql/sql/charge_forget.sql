@@ -1,0 +1,1 @@
+DELETE FROM {schema}_limit_leases WHERE queue = {queue} AND row_id = {row}

@@ -1,0 +1,1 @@
+SELECT row_id FROM {schema}_messages FORCE INDEX (deciding) WHERE decides = {id}

@@ -1,0 +1,1 @@
+DELETE FROM {schema}_controls WHERE queue = {queue} AND name = {name}

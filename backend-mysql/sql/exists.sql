@@ -1,0 +1,1 @@
+SELECT 1 FROM {schema}_operations WHERE id = {id}

@@ -1,0 +1,1 @@
+UPDATE {schema}_messages FORCE INDEX (PRIMARY) SET visible_at = {now} + {lease} WHERE {rows}

@@ -1,0 +1,120 @@
+-- Times are microseconds since 1970, UTC, and durations are microseconds. Names are bytes, so that no collation
+-- makes two of them equal.
+CREATE TABLE IF NOT EXISTS {schema}_migrations (
+    version     INT PRIMARY KEY,
+    oldest_code INT NOT NULL,
+    applied_at  BIGINT NOT NULL
+) ENGINE = InnoDB COMMENT 'migration_begun' //
+
+-- Operations (space 0) and receipts (space 1).
+CREATE TABLE IF NOT EXISTS {schema}_operations (
+    id           BINARY(32) PRIMARY KEY,
+    space        TINYINT NOT NULL,
+    scope        VARBINARY(256) NOT NULL,
+    `key`        VARBINARY(255) NOT NULL,
+    fingerprint  VARBINARY(64) NOT NULL,
+    state        TINYINT NOT NULL COMMENT '0 running, 1 processing, 2 completed, 3 failed',
+    token        BINARY(16) NOT NULL,
+    retention    BIGINT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    lease_until  BIGINT,
+    finished_at  BIGINT,
+    expires_at   BIGINT,
+    redacted     BOOLEAN NOT NULL DEFAULT FALSE,
+    message_type VARBINARY(255),
+    occurred_at  BIGINT,
+    verdict      LONGBLOB,
+    content      LONGBLOB,
+    payload      LONGBLOB,
+    INDEX expiry (expires_at, id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC //
+
+-- There are no partial indexes, so a generated column is NULL for the rows that its index is not for.
+CREATE TABLE IF NOT EXISTS {schema}_messages (
+    row_id           BIGINT AUTO_INCREMENT PRIMARY KEY,
+    queue            VARBINARY(256) NOT NULL,
+    message_id       VARBINARY(255) NOT NULL,
+    stage            TINYINT NOT NULL COMMENT '0 ready, 1 unchecked, 2 blocked, 3 dead',
+    visible_at       BIGINT NOT NULL COMMENT 'when it is due, when its lease ends, or when it died',
+    token            BINARY(16),
+    attempts         INT NOT NULL DEFAULT 0,
+    failures         INT NOT NULL DEFAULT 0,
+    lapses           INT NOT NULL DEFAULT 0,
+    strikes          INT NOT NULL DEFAULT 0,
+    redrives         INT NOT NULL DEFAULT 0,
+    uncertain        BOOLEAN NOT NULL DEFAULT FALSE,
+    first_attempt_at BIGINT,
+    created_at       BIGINT NOT NULL,
+    deadline         BIGINT,
+    message_type     VARBINARY(255),
+    content_type     VARBINARY(255),
+    ordering_key     VARBINARY(255),
+    ordering_hash    BINARY(32),
+    operation_space  TINYINT,
+    operation_scope  VARBINARY(256),
+    operation_key    VARBINARY(255),
+    own_tenant       VARBINARY(256),
+    decides          BINARY(32),
+    failure          LONGBLOB,
+    headers          LONGBLOB NOT NULL,
+    payload          LONGBLOB NOT NULL,
+    payload_size     BIGINT AS (LENGTH(payload)) STORED,
+    tenant           VARBINARY(256) AS (COALESCE(own_tenant, IF(operation_space = 0, operation_scope, ''))) STORED,
+    deciding_id      VARBINARY(255) AS (IF(decides IS NULL, NULL, message_id)) STORED,
+    live_deadline    BIGINT AS (IF(stage = 3, NULL, deadline)) STORED,
+    is_dead          TINYINT AS (IF(stage = 3, 1, NULL)) STORED,
+    INDEX due (queue, stage, visible_at, row_id),
+    INDEX of_tenant (queue, stage, tenant, visible_at, row_id),
+    INDEX ordering (ordering_hash, row_id),
+    INDEX deciding (decides),
+    INDEX provider_key (deciding_id),
+    INDEX overdue (queue, live_deadline),
+    INDEX dead (is_dead, row_id)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC //
+
+-- Rows for enqueuers to lock.
+CREATE TABLE IF NOT EXISTS {schema}_ordering_keys (ordering_hash BINARY(32) PRIMARY KEY) ENGINE = InnoDB //
+
+-- Pauses and limits.
+CREATE TABLE IF NOT EXISTS {schema}_controls (
+    queue      VARBINARY(256) NOT NULL,
+    name       VARBINARY(400) NOT NULL,
+    value      VARBINARY(500) NOT NULL,
+    set_at     BIGINT NOT NULL,
+    expires_at BIGINT,
+    PRIMARY KEY (queue, name)
+) ENGINE = InnoDB //
+
+-- How far each rate has been spent. The empty tenant is the whole queue, whose row has the version.
+CREATE TABLE IF NOT EXISTS {schema}_limit_usage (
+    queue       VARBINARY(256) NOT NULL,
+    tenant      VARBINARY(256) NOT NULL,
+    spent_until BIGINT,
+    version     BINARY(16),
+    PRIMARY KEY (queue, tenant)
+) ENGINE = InnoDB //
+
+-- The messages that were leased under a limit. One counts only while its own row has a live lease.
+CREATE TABLE IF NOT EXISTS {schema}_limit_leases (
+    queue  VARBINARY(256) NOT NULL,
+    row_id BIGINT NOT NULL,
+    tenant VARBINARY(256) NOT NULL,
+    PRIMARY KEY (queue, row_id)
+) ENGINE = InnoDB //
+
+-- Attempts, operators' acts and samples.
+CREATE TABLE IF NOT EXISTS {schema}_history (
+    owner_hash   BIGINT NOT NULL,
+    stored_at    BIGINT NOT NULL,
+    number       BIGINT NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    message_hash BIGINT,
+    key_hash     BIGINT,
+    scope_hash   BIGINT,
+    data         LONGBLOB NOT NULL,
+    content      LONGBLOB,
+    PRIMARY KEY (owner_hash, stored_at, number),
+    INDEX expiry (expires_at),
+    INDEX of_key (key_hash, scope_hash),
+    INDEX of_message (message_hash)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC //

@@ -1,0 +1,1 @@
+DELETE FROM {schema}_operations WHERE id = {id}

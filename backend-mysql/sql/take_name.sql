@@ -1,0 +1,1 @@
+SELECT GET_LOCK({lock_name}, 0) AS named

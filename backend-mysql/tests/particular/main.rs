@@ -1,0 +1,78 @@
+//! What is particular to MySQL and MariaDB. The conformance suite covers the rest.
+
+mod connecting;
+#[path = "../conformance/harness.rs"]
+mod harness;
+mod procedures;
+mod schema;
+mod transactions;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use onceward::{Begin, Fingerprint, Request, Store};
+use onceward_conformance::{Harness, Suite, server};
+use onceward_mysql::MySql;
+
+use crate::harness::{MARIADB, MYSQL, MySqlHarness};
+
+/// A migrated database of its own, and a store on it as its owner.
+struct Case<const IS_MARIADB: bool> {
+    url: String,
+    harness: MySqlHarness<IS_MARIADB>,
+    store: Store<MySql>,
+}
+
+fn request(key: &str) -> Result<Request> {
+    Ok(Request::new("acme".parse()?, format!("{key:-<16}").parse()?, Fingerprint::of("body")))
+}
+
+fn won<T>(begun: Begin<T>) -> Result<T> {
+    match begun {
+        Begin::New(new) => Ok(new),
+        Begin::Replay(replay) => anyhow::bail!("the key was not free: {replay:?}"),
+    }
+}
+
+fn add_cases<const IS_MARIADB: bool>(suite: &mut Suite, label: &str) {
+    macro_rules! cases {
+        ($($module:ident::$case:ident,)+) => {$(
+            let name = format!("{label}::{}::{}", stringify!($module), stringify!($case));
+            let url = server(MySqlHarness::<IS_MARIADB>::SERVER.unwrap_or_default());
+            suite.case_with(name, url, |url| async {
+                let schema = format!("case_{}", &onceward::Key::random().as_str().replace('-', "")[..20]);
+                let harness = MySqlHarness::<IS_MARIADB>::create(&url, &schema).await?;
+                let store = Store::new(harness.connect(8, None).await?);
+                store.migrate().await?;
+                let case = Case { url, harness, store };
+                let result = $module::$case(&case).await;
+                result.and(case.harness.destroy().await)
+            });
+        )+};
+    }
+    cases![
+        connecting::a_url_is_read_as_people_type_it_and_no_demand_is_passed_over,
+        procedures::a_message_from_sql_is_delivered_in_order_with_those_from_rust,
+        procedures::a_receipt_from_sql_is_the_inboxs_own,
+        procedures::bad_input_is_named_and_stores_nothing,
+        schema::a_migration_resumes_after_each_of_its_statements,
+        schema::what_a_dump_leaves_out_is_noticed_and_mended,
+        schema::the_applications_tables_are_not_taken_for_ours,
+        schema::diagnose_names_settings_engines_and_rights,
+        transactions::a_change_to_the_schema_is_not_taken_for_a_commit,
+        transactions::an_early_commit_of_the_callers_finishes_no_claim,
+        transactions::a_transaction_left_in_the_pool_is_not_taken_for_a_claim,
+        transactions::a_nested_begin_is_a_savepoint,
+        transactions::a_silent_holder_loses_its_key,
+        transactions::a_serializable_claim_locks_no_gap,
+        transactions::a_second_claim_in_one_transaction_finds_the_first,
+        transactions::the_largest_content_is_stored_whole,
+    ];
+}
+
+fn main() -> ExitCode {
+    let mut suite = Suite::new();
+    add_cases::<MYSQL>(&mut suite, "mysql");
+    add_cases::<MARIADB>(&mut suite, "mariadb");
+    suite.run()
+}

@@ -39,7 +39,6 @@ impl MySql {
     /// Uses `pool`, whose connections must have a database and leave `autocommit` on. The names of the
     /// tables start with `onceward_`.
     pub fn new(pool: MySqlPool) -> Self {
-        crate::connect::provide_cryptography(&pool.connect_options());
         let (pools, schema) = (Arc::new(Pools::new(pool)), SchemaName::default());
         Self { pools, schema, transaction_timeout: Duration::from_secs(60) }
     }

@@ -4,13 +4,14 @@
 use std::time::Duration;
 
 use onceward::{Cause, Error, Result};
-use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions, MySqlSslMode};
+use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions};
 use sqlx::{ConnectOptions, Connection};
 use url::Url;
 
 use crate::backend::MySql;
 use crate::checkout::within;
 use crate::error::classify;
+use crate::pools::provide_cryptography;
 
 /// As long as sqlx's pools wait.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -76,14 +77,4 @@ fn parse(url: &str) -> Result<MySqlConnectOptions> {
     }
     url.query_pairs_mut().clear().extend_pairs(pairs);
     MySqlConnectOptions::from_url(&url).map_err(classify)
-}
-
-/// Under `verify_ca`, sqlx asks rustls for the process's default provider, and rustls panics if there is
-/// none and two are linked. One that the application has installed stays.
-pub(crate) fn provide_cryptography(options: &MySqlConnectOptions) {
-    if matches!(options.get_ssl_mode(), MySqlSslMode::VerifyCa) {
-        #[cfg(feature = "rustls")]
-        #[allow(deprecated)]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-    }
 }

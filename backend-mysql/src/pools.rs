@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use onceward::Result;
 use sqlx::MySqlPool;
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::classify;
@@ -36,6 +37,7 @@ pub(crate) struct Pools {
 
 impl Pools {
     pub(crate) fn new(application: MySqlPool) -> Self {
+        provide_cryptography(&application.connect_options());
         let [spares, renewals, readers] = Default::default();
         Self { application, spares, renewals, readers }
     }
@@ -136,4 +138,14 @@ async fn acquire(pool: MySqlPool) -> Result<Pooled> {
     }
     let taken = tokio::time::timeout_at(end, pool.acquire()).await;
     taken.unwrap_or(Err(sqlx::Error::PoolTimedOut)).map_err(classify)
+}
+
+/// Under `verify_ca`, sqlx asks rustls for the process's default provider, and rustls panics if there is
+/// none and two are linked. One that the application has installed stays.
+pub(crate) fn provide_cryptography(options: &MySqlConnectOptions) {
+    if matches!(options.get_ssl_mode(), MySqlSslMode::VerifyCa) {
+        #[cfg(feature = "rustls")]
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+    }
 }

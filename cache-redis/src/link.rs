@@ -18,6 +18,7 @@ use tokio::time::timeout;
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "a cache has only one")]
 pub(crate) enum Client {
     Single(redis::Client),
     #[cfg(feature = "cluster")]

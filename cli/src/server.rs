@@ -70,6 +70,17 @@ impl Server {
         let cache = options.replay_cache.as_deref().map(parse::bare).filter(|url| !url.is_empty());
         // The command only removes entries, which needs no service's name.
         let cache = cache.map(|url| RedisCache::open(url, "")).transpose()?;
+        if cache.is_some() {
+            // The library warns when it cannot reach the cache, and then waits for ten seconds.
+            let log = tracing_subscriber::fmt().with_env_filter("onceward::store::cache=warn");
+            drop(
+                log.with_writer(std::io::stderr)
+                    .without_time()
+                    .with_target(false)
+                    .with_ansi(false)
+                    .try_init(),
+            );
+        }
         let address = Address::parse(url)?;
         let display_name = address.to_string();
         let pool =

@@ -5,7 +5,7 @@ use onceward::Error;
 use onceward_conformance::Ignored;
 use onceward_mysql::MySql;
 
-use crate::Case;
+use crate::case::Case;
 
 pub(crate) async fn a_url_is_read_as_people_type_it_and_no_demand_is_passed_over<const M: bool>(
     case: &Case<M>,

@@ -1,5 +1,6 @@
 //! What is particular to MySQL and MariaDB. The conformance suite covers the rest.
 
+mod case;
 mod connecting;
 #[path = "../conformance/harness.rs"]
 mod harness;
@@ -9,30 +10,11 @@ mod transactions;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
-use onceward::{Begin, Fingerprint, Request, Store};
+use onceward::Store;
 use onceward_conformance::{Harness, Suite, server};
-use onceward_mysql::MySql;
 
+use crate::case::Case;
 use crate::harness::{MARIADB, MYSQL, MySqlHarness};
-
-/// A migrated database of its own, and a store on it as its owner.
-struct Case<const IS_MARIADB: bool> {
-    url: String,
-    harness: MySqlHarness<IS_MARIADB>,
-    store: Store<MySql>,
-}
-
-fn request(key: &str) -> Result<Request> {
-    Ok(Request::new("acme".parse()?, format!("{key:-<16}").parse()?, Fingerprint::of("body")))
-}
-
-fn won<T>(begun: Begin<T>) -> Result<T> {
-    match begun {
-        Begin::New(new) => Ok(new),
-        Begin::Replay(replay) => anyhow::bail!("the key was not free: {replay:?}"),
-    }
-}
 
 fn add_cases<const IS_MARIADB: bool>(suite: &mut Suite, label: &str) {
     macro_rules! cases {

@@ -8,7 +8,7 @@ use onceward::admin::{MessageFilter, MessageState};
 use onceward::{Consumer, Delivery, Duplicate, Inbox, Incoming, Message, Received, Worker};
 use sqlx::{AssertSqlSafe, MySqlConnection, Row};
 
-use crate::Case;
+use crate::case::Case;
 
 /// Calls a procedure whose last argument is left out, and gives what it puts there.
 async fn call<const M: bool>(

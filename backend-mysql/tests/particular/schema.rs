@@ -7,7 +7,7 @@ use onceward_conformance::Harness;
 use onceward_mysql::MySql;
 use sqlx::mysql::MySqlPoolOptions;
 
-use crate::{Case, request, won};
+use crate::case::{Case, request, won};
 
 fn beside<const M: bool>(case: &Case<M>, schema: &str) -> Result<Store<MySql>> {
     Ok(Store::new(case.store.backend().clone().with_schema(schema)?))

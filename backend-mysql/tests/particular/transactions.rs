@@ -8,8 +8,8 @@ use onceward_conformance::Harness;
 use sqlx::Connection;
 use tokio::time::timeout;
 
+use crate::case::{Case, request, won};
 use crate::harness::run;
-use crate::{Case, request, won};
 
 pub(crate) async fn a_change_to_the_schema_is_not_taken_for_a_commit<const M: bool>(
     case: &Case<M>,

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{dashboard, if_missing, run_on};
+use super::dashboard;
+use super::one::{if_missing, run_on};
+use crate::address::Dialect;
 use crate::args::{self, Command, Options, TableCommand};
 use crate::database::{self, Database};
 use crate::exit::{self, Exit};
@@ -72,10 +74,10 @@ pub(super) async fn run(
             }
             outcomes.insert(name.to_owned(), outcome);
         };
-        stream::iter(places).for_each_concurrent(stores_at_once, |place| on_store(place)).await;
+        stream::iter(places).for_each_concurrent(stores_at_once, on_store).await;
         join_all(server.iter().map(Server::close)).await;
     };
-    stream::iter(databases).for_each_concurrent(databases_at_once, |it| on_database(it)).await;
+    stream::iter(databases).for_each_concurrent(databases_at_once, on_database).await;
     Ok(together(outcomes.into_inner()))
 }
 
@@ -108,6 +110,7 @@ fn text(outcome: &Outcome) -> String {
 }
 
 fn together(mut outcomes: BTreeMap<String, Outcome>) -> Report {
+    let total = outcomes.len() as u64;
     // A tenant or a key is in one store, so the others' not having it is no news.
     if outcomes.values().any(Result::is_ok) {
         outcomes.retain(|_, outcome| !matches!(outcome, Err((Exit::NotFound, _))));
@@ -130,12 +133,15 @@ fn together(mut outcomes: BTreeMap<String, Outcome>) -> Report {
     sections.sort_by(|one, other| one.1.cmp(&other.1));
     let sections = sections.iter().map(|(text, names)| format!("== {}\n{text}", heading(names)));
     let text = Vec::from_iter(sections).join("\n\n");
-    let failed = outcomes.values().filter(|it| it.is_err()).count();
-    let hint = (failed > 0 && exit != Some(Exit::NotFound)).then(|| {
+    let failed = outcomes
+        .values()
+        .filter(|it| matches!(it, Err((exit, _)) if *exit != Exit::NotFound))
+        .count();
+    let hint = (failed > 0).then(|| {
         format!(
             "{} of {} gave an error. To go on, run it again, or on those alone with --store.",
             failed,
-            render::count(outcomes.len() as u64, "store")
+            render::count(total, "store")
         )
     });
     Report {
@@ -164,19 +170,22 @@ async fn serve(
     let (servers, mut admins): (Vec<_>, _) =
         (stream::iter(open).buffered(DATABASES_AT_ONCE).collect().await, Vec::new());
     for (server, places) in servers {
-        match server {
-            Ok(server) => {
-                for (name, place) in places {
-                    admins.push(((*name).to_owned(), server.admin(place.schema.as_str())?));
-                }
-            }
+        let server = match server {
+            Ok(server) => server,
             Err(error) => {
                 let names = heading(&Vec::from_iter(places.iter().map(|place| place.0)));
                 console::print_to_stderr(&format!(
-                    "warning: the dashboard leaves out {names}: {}",
+                    "warning: until it is restarted, the dashboard cannot reach {names}: {}",
                     exit::explain(&error)
                 ));
+                // A closed pool fails each call, so the pages and every act still name these stores.
+                let closed = Server::imagined(Dialect::Mysql)?;
+                closed.close().await;
+                closed
             }
+        };
+        for (name, place) in places {
+            admins.push(((*name).to_owned(), server.admin(place.schema.as_str())?));
         }
     }
     let open = |token, user| Dashboard::with_token(Admins::from_iter(admins), token, user);

@@ -4,15 +4,15 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::address::Address;
-use crate::args::{Migrate, Options};
+use crate::args::Migrate;
 use crate::console;
 use crate::database::Database;
 use crate::exit::Exit;
 use crate::report::Report;
 use crate::server::Server;
 
-pub(super) fn print(migrate: &Migrate, options: &Options) -> Result<Report> {
-    let dialect = match (migrate.dialect, options.database_url.as_deref()) {
+pub(super) fn print(migrate: &Migrate, url: Option<&str>, schema: &str) -> Result<Report> {
+    let dialect = match (migrate.dialect, url) {
         (Some(dialect), _) => dialect,
         (None, None) => {
             return Err(Exit::Usage
@@ -21,7 +21,7 @@ pub(super) fn print(migrate: &Migrate, options: &Options) -> Result<Report> {
         (None, url) => Address::parse(url)?.dialect(),
     };
     let sql = Server::imagined(dialect)?
-        .admin(&options.schema)?
+        .admin(schema)?
         .migration_script_from(migrate.from.unwrap_or(0))?;
     Ok(Report::new(json!({ "sql": sql }), sql))
 }

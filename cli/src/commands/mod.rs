@@ -7,6 +7,7 @@ mod health;
 mod history;
 mod messages;
 mod migrate;
+mod one;
 mod operations;
 mod purge;
 mod queues;
@@ -14,27 +15,32 @@ mod response;
 mod suggestions;
 
 use anyhow::Result;
-use clap::CommandFactory;
-use onceward::admin::MessageState;
 use onceward::contract::SchemaName;
-use onceward_dashboard::Dashboard;
-use serde_json::json;
-use tokio::time::Instant;
 
-use crate::args::{Cli, Command, Dead, Messages, Options, TableCommand};
-use crate::database::Database;
+use self::one::{completions, run_on_one};
+use crate::args::{Cli, Command};
 use crate::exit::Exit;
 use crate::report::Report;
-use crate::server::{IfMissing, Server};
-use crate::{console, stores};
+use crate::stores;
 
 pub(crate) async fn run(Cli { command, options }: Cli) -> Result<Report> {
-    match &command {
-        Command::Completions { shell } => return completions(*shell),
-        Command::Migrate(migrate) if migrate.print => return migrate::print(migrate, &options),
-        _ => {}
+    if let Command::Completions { shell } = &command {
+        return completions(*shell);
     }
-    let Some(stores) = stores::chosen(&options)? else {
+    let stores = stores::chosen(&options)?;
+    if let Command::Migrate(migrate) = &command
+        && migrate.print
+    {
+        return match stores.as_ref().map(|stores| Vec::from_iter(stores.values())).as_deref() {
+            None => migrate::print(migrate, options.database_url.as_deref(), &options.schema),
+            Some([place]) => migrate::print(migrate, Some(&place.url), place.schema.as_str()),
+            Some(_) => {
+                Err(Exit::Usage
+                    .because("each store has its own script; say which with --store NAME"))
+            }
+        };
+    }
+    let Some(stores) = stores else {
         let schema = SchemaName::new(&options.schema)?;
         return run_on_one(command, None, options.database_url.as_deref(), schema, &options).await;
     };
@@ -48,84 +54,4 @@ pub(crate) async fn run(Cli { command, options }: Cli) -> Result<Report> {
         }
         _ => across::run(command, &stores, &options).await,
     }
-}
-
-fn if_missing(command: &Command) -> IfMissing {
-    match command {
-        Command::Migrate(migrate) if migrate.create => IfMissing::Create,
-        _ => IfMissing::Refuse,
-    }
-}
-
-async fn run_on_one(
-    command: Command,
-    name: Option<&str>,
-    url: Option<&str>,
-    schema: SchemaName,
-    options: &Options,
-) -> Result<Report> {
-    let (progress, started) = (console::progress("Connecting"), Instant::now());
-    let server = Server::open(url, options, if_missing(&command)).await?;
-    let database = Database::open(&server, name, schema, options, started).await?;
-    drop(progress);
-    let report = run_on(&database, command, options).await;
-    server.close().await;
-    report
-}
-
-async fn run_on(database: &Database, command: Command, options: &Options) -> Result<Report> {
-    match command {
-        Command::Completions { shell } => completions(shell),
-        Command::Migrate(_) => migrate::apply(database).await,
-        Command::Doctor => health::doctor(database).await,
-        Command::TableCommand(command) => run_on_tables(database, command, options).await,
-    }
-}
-
-async fn run_on_tables(
-    database: &Database,
-    command: TableCommand,
-    options: &Options,
-) -> Result<Report> {
-    database.check_schema()?;
-    match command {
-        TableCommand::Status { exact } => health::status(database, exact).await,
-        TableCommand::Find { text, tenant } => history::find(database, &text, tenant).await,
-        TableCommand::Acts { tenant, period, limit } => {
-            history::acts(database, options.by.as_deref(), tenant, period, limit).await
-        }
-        TableCommand::Dashboard(dashboard) => {
-            let open = |token, user| Dashboard::with_token(database.admin.clone(), token, user);
-            dashboard::serve(open, &database.operator, dashboard, options.json).await
-        }
-        TableCommand::Queues(command) => queues::run(database, command).await,
-        TableCommand::Blocked { limit } => health::blocked(database, limit.rows.into()).await,
-        TableCommand::Dead(Dead::List(list)) => {
-            messages::list(database, Some(MessageState::Dead), list).await
-        }
-        TableCommand::Messages(Messages::List { state, list }) => {
-            messages::list(database, state.map(Into::into), list).await
-        }
-        TableCommand::Dead(Dead::Show(message))
-        | TableCommand::Messages(Messages::Show(message)) => {
-            messages::show(database, message.id).await
-        }
-        TableCommand::Messages(Messages::RetryNow { queue, tenant }) => {
-            messages::retry_now(database, &queue, tenant.as_ref()).await
-        }
-        TableCommand::Dead(Dead::Redrive { selection, force, new_key }) => {
-            dead::redrive(database, selection, force, new_key).await
-        }
-        TableCommand::Dead(Dead::Discard(selection)) => dead::discard(database, selection).await,
-        TableCommand::Operations(command) => operations::on_operations(database, command).await,
-        TableCommand::Inbox(command) => operations::on_receipts(database, command).await,
-        TableCommand::Purge => purge::run(database).await,
-    }
-}
-
-fn completions(shell: clap_complete::Shell) -> Result<Report> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "onceward", &mut script);
-    let script = String::from_utf8(script)?;
-    Ok(Report::new(json!({ "script": script }), script))
 }

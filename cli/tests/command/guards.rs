@@ -125,7 +125,9 @@ pub(crate) async fn passwords_are_never_shown(_: &SqliteContext) -> Result<()> {
         (6, format!("Server=127.0.0.1,{port};User Id=me;Password=hunter2")),
         (6, format!("jdbc:sqlserver://127.0.0.1:{port};user=me;password=hunter2")),
         (2, format!("Server=127.0.0.1,{port};User Id=me;Password=x;hunter2")),
-        (2, format!("mysql://me:hunter2@127.0.0.1:{port}/shop")),
+        (6, format!("mysql://me:hunter2@127.0.0.1:{port}/shop")),
+        (2, format!("mariadb://me:x/hunter2@127.0.0.1:{port}/shop")),
+        (2, format!("oracle://me:hunter2@127.0.0.1:{port}/shop")),
         (2, format!("host=127.0.0.1 port={port} password=hunter2")),
     ] {
         let flag = format!("--url={url}");

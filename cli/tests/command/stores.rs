@@ -72,6 +72,12 @@ pub(crate) async fn each_store_has_its_own_result(context: &impl TestContext) ->
     std::fs::remove_dir_all(folder.path().join("away"))?;
     let paused = run(1, "queues pause everywhere").await?;
     ensure!(paused.err.contains("1 of 3 stores"), "{paused:#?}");
+    for key in ["failed", "nothing"] {
+        let shown = run(1, &format!("operations show acme {key}")).await?;
+        ensure!(shown.err.contains("1 of 3 stores"), "{shown:#?}");
+    }
+    ensure!(run(2, "migrate --print").await?.err.contains("--store"));
+    ensure!(run(0, "migrate --print --store main").await?.out.contains(&database.schema));
     for admin in [context.store().admin(), Store::new(Sqlite::open(own).await?).admin()] {
         ensure!(admin.controls().await?["everywhere"].is_paused());
     }
@@ -138,5 +144,12 @@ pub(crate) async fn a_redaction_is_sent_to_the_replay_cache(context: &SqliteCont
     };
     let (heard, _) = tokio::try_join!(serve, crate::run::text(context, 0, &line))?;
     ensure!(heard.contains("DEL $73 onceward:"), "{heard}");
+
+    drop(listener);
+    let mut command = bare_command();
+    let printed =
+        exits(0, command.env("DATABASE_URL", &context.database().url).args(line.split(' ')))
+            .await?;
+    ensure!(printed.err.contains("the replay cache is out of reach"), "{printed:#?}");
     Ok(())
 }

@@ -84,7 +84,8 @@ impl<B: Backend> Pipeline<B> {
     /// Starts another slot whenever all are busy, up to the queue's concurrency, so that a store with
     /// little work costs few tasks. It never returns.
     async fn add_slots(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
-        for pipeline in std::iter::repeat_n(self, self.executor.worker.queue.concurrency).cloned() {
+        for _ in 0..self.executor.worker.queue.concurrency {
+            let pipeline = self.clone();
             tasks.spawn(async move { pipeline.supervised(|| pipeline.run_slot()).await });
             self.all_busy.notified().await;
         }

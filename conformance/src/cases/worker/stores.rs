@@ -167,7 +167,10 @@ async fn stores_share_a_queues_slots(one: TestContext) -> Result<()> {
         let handler = move |delivery: Delivery| {
             record.record(delivery);
             let door = door.clone();
-            async move { Attempt::Ok(door.acquire().await.map_or((), |it| it.forget())) }
+            async move {
+                door.acquire().await.into_iter().for_each(|permit| permit.forget());
+                Attempt::Ok(())
+            }
         };
         let queue = Queue::new(QUEUE).concurrency(4).timeout(HOUR);
         let running = RunningWorker::start(across(&stores).handle(queue, handler))?;

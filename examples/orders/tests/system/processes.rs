@@ -36,7 +36,7 @@ pub(crate) async fn bad_flags_are_named(context: &TestContext) -> Result<()> {
     let provider = Provider::start(|_, _| Conduct::CHARGE).await?;
     let (database, provider) = (&*context.url, provider.url());
     let refused: [(_, _, &[_], _); 7] = [
-        ("mysql://user:secret@db.invalid/shop", provider, &[], "sqlite://"),
+        ("oracle://user:secret@db.invalid/shop", provider, &[], "sqlite://"),
         ("sqlite::memory:", provider, &[], "in-memory"),
         (database, "provider.invalid:80", &[], "http://"),
         (database, provider, &["--lease", "30"], "unit"),

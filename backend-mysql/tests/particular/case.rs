@@ -1,0 +1,25 @@
+//! What each case is given.
+
+use anyhow::Result;
+use onceward::{Begin, Fingerprint, Request, Store};
+use onceward_mysql::MySql;
+
+use crate::harness::MySqlHarness;
+
+/// A migrated database of its own, and a store on it as its owner.
+pub(crate) struct Case<const IS_MARIADB: bool> {
+    pub(crate) url: String,
+    pub(crate) harness: MySqlHarness<IS_MARIADB>,
+    pub(crate) store: Store<MySql>,
+}
+
+pub(crate) fn request(key: &str) -> Result<Request> {
+    Ok(Request::new("acme".parse()?, format!("{key:-<16}").parse()?, Fingerprint::of("body")))
+}
+
+pub(crate) fn won<T>(begun: Begin<T>) -> Result<T> {
+    match begun {
+        Begin::New(new) => Ok(new),
+        Begin::Replay(replay) => anyhow::bail!("the key was not free: {replay:?}"),
+    }
+}

@@ -73,7 +73,8 @@ _start_innodb() {
     ("$2" --defaults-file="$1/my.cnf" --init-file="$1/init.sql" </dev/null >>"$1/server.log" 2>&1 &)
     for _ in {1..1200}; do
         if grep -qs "port: $innodb_port" "$1/server.log"; then
-            export "ONCEWARD_TEST_$3_URL=mysql://root@127.0.0.1:$innodb_port/test?ssl-mode=verify_identity&ssl-ca=$1/ca.pem"
+            # To verify, sqlx would read the system's authorities for every connection. One test does that.
+            export "ONCEWARD_TEST_$3_URL=mysql://root@127.0.0.1:$innodb_port/test?ssl-mode=required&ssl-ca=$1/ca.pem"
             return
         fi
         sleep 0.1

@@ -146,10 +146,7 @@ pub(crate) async fn a_redaction_is_sent_to_the_replay_cache(context: &SqliteCont
     ensure!(heard.contains("DEL $73 onceward:"), "{heard}");
 
     drop(listener);
-    let mut command = bare_command();
-    let printed =
-        exits(0, command.env("DATABASE_URL", &context.database().url).args(line.split(' ')))
-            .await?;
+    let printed = exits(0, &mut crate::run::command_on(context, &line)).await?;
     ensure!(printed.err.contains("the replay cache is out of reach"), "{printed:#?}");
     Ok(())
 }

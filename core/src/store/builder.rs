@@ -1,3 +1,4 @@
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,8 @@ const MAX_SIZE: usize = 256 << 20;
 pub struct StoreBuilder<B> {
     backend: B,
     settings: Settings,
-    cache: Option<Arc<Cache>>,
+    /// Wrapped, since callers may rely on the builder's being unwind safe. It never calls the cache.
+    cache: AssertUnwindSafe<Option<Arc<Cache>>>,
 }
 
 impl<B: Backend> Store<B> {
@@ -32,7 +34,7 @@ impl<B: Backend> Store<B> {
         StoreBuilder {
             backend,
             settings: Settings { revision, ..Settings::default() },
-            cache: None,
+            cache: AssertUnwindSafe(None),
         }
     }
 }
@@ -76,13 +78,13 @@ impl<B> StoreBuilder<B> {
     ///
     /// Give it to every process that redacts, too.
     pub fn replay_cache(mut self, cache: impl ReplayCache) -> Self {
-        self.cache = Some(Cache::new(cache));
+        self.cache.0 = Some(Cache::new(cache));
         self
     }
 
     /// Makes the store. It does not touch the database.
     pub fn build(self) -> Store<B> {
         telemetry::describe();
-        Store(Arc::new(Shared::new(self.backend, self.settings, self.cache)))
+        Store(Arc::new(Shared::new(self.backend, self.settings, self.cache.0)))
     }
 }

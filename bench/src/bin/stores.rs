@@ -73,11 +73,10 @@ async fn measure(
                 (&names[(sample * 331 + usize::from(announced)) % count], Instant::now());
             match producers.get(name).filter(|_| announced) {
                 Some(store) => store.enqueue([Message::new(QUEUE, payload())?]).await?,
-                None => drop(
-                    sqlx::raw_sql(AssertSqlSafe(format!("SELECT {name}.enqueue('{QUEUE}', '')")))
-                        .execute(&own)
-                        .await?,
-                ),
+                None => {
+                    let enqueue = format!("SELECT {name}.enqueue('{QUEUE}', '')");
+                    sqlx::raw_sql(AssertSqlSafe(enqueue)).execute(&own).await?;
+                }
             }
             waits.push((next_start().await? - sent).as_secs_f64() * 1000.0);
         }

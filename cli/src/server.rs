@@ -68,7 +68,7 @@ impl Server {
         missing: IfMissing,
     ) -> Result<Self> {
         let cache = options.replay_cache.as_deref().map(parse::bare).filter(|url| !url.is_empty());
-        // The command only removes entries, which needs no service's name.
+        // The command only checks the cache and removes entries, which needs no service's name.
         let cache = cache.map(|url| RedisCache::open(url, "")).transpose()?;
         if cache.is_some() {
             // The library warns when it cannot reach the cache, and then waits for ten seconds.

@@ -7,10 +7,11 @@ mod shop;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use onceward::admin::Severity;
 use onceward::contract::{OperationId, ReplayCache, Token, async_trait};
 use onceward::{
-    Begin, Bytes, CancellationToken, Failure, Inbox, Incoming, Message, Received, Replay,
+    Begin, Bytes, CancellationToken, Failure, Inbox, Incoming, Message, Received, Replay, Store,
 };
 use onceward_conformance::{Proxy, Suite, server};
 use onceward_redis::RedisCache;
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
         a_storm_is_answered_without_the_database,
         only_completed_answers_are_held_and_briefly,
         answers_are_the_same_when_it_is_flushed_spoilt_frozen_or_dead,
+        the_diagnosis_blames_the_cache_and_not_the_database,
         redaction_reaches_it,
         a_fill_that_a_redaction_overtakes_stores_nothing,
         a_redaction_that_cannot_reach_it_outlasts_its_entries,
@@ -121,6 +123,23 @@ async fn answers_are_the_same_when_it_is_flushed_spoilt_frozen_or_dead() -> Resu
     shop.warm("thawed").await?;
     redis.signal("KILL").await?;
     works("dead").await
+}
+
+async fn the_diagnosis_blames_the_cache_and_not_the_database() -> Result<()> {
+    let (redis, shop) = set_up().await?;
+    let finding = async |store: &Store<_>| {
+        let findings = store.admin().diagnose().await?;
+        anyhow::Ok(findings.into_iter().find(|it| it.check == "replay_cache"))
+    };
+    assert_eq!(finding(&shop.plain).await?, None);
+    assert_eq!(finding(&shop.cached).await?.map(|it| it.severity), Some(Severity::Ok));
+    redis.signal("KILL").await?;
+    let dead = finding(&shop.cached).await?.context("no finding")?;
+    ensure!(
+        dead.severity == Severity::Warning && !dead.message.contains("database is"),
+        "{dead:?}"
+    );
+    Ok(())
 }
 
 async fn redaction_reaches_it() -> Result<()> {

@@ -37,7 +37,7 @@ pub struct Admin {
     pub(super) store: Arc<dyn AnyStore>,
     pub(super) settings: Settings,
     pub(super) pool: Option<usize>,
-    cache: Option<Arc<Cache>>,
+    pub(super) cache: Option<Arc<Cache>>,
     pub(super) gauges: Gauges,
     operator: Option<String>,
     pub(super) reason: Option<String>,

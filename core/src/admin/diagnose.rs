@@ -13,8 +13,8 @@ const NONE_BLOCKED: &str = "no ordering key is blocked";
 const DEAD_HEAD: &str = "is dead; redrive or discard it";
 
 impl Admin {
-    /// Checks the schema's version, the server's settings, this connection's rights, blocked keys,
-    /// pauses, and queues that nobody drains. A check that lacks a right says so in its finding.
+    /// Checks the schema's version, the server's settings, this connection's rights, the replay cache,
+    /// blocked keys, pauses, and queues that nobody drains. A check that lacks a right says so in its finding.
     ///
     /// Its cost does not grow with the backlog. It changes no data, so dropping it leaves nothing.
     pub async fn diagnose(&self) -> Result<Vec<Finding>> {
@@ -30,6 +30,9 @@ impl Admin {
             Err(error) => return Err(error.clone()),
         }];
         findings.extend(self.backend().diagnose().await?);
+        if let Some(cache) = &self.cache {
+            findings.push(cache.diagnose().await);
+        }
         if usable.is_ok() {
             match self.diagnose_queues().await {
                 Err(Error::Setup(cause)) => {

@@ -77,7 +77,7 @@ impl Error {
         Self::Unavailable(Cause::new(format!("no answer within {limit:?}")))
     }
 
-    fn cause(&self) -> Option<&Cause> {
+    pub(crate) fn cause(&self) -> Option<&Cause> {
         match self {
             Self::Unavailable(cause)
             | Self::Conflict(cause)

@@ -10,7 +10,10 @@ use tokio::time::Instant;
 use crate::contract::{Backend, OperationRow, ReplayCache, State};
 use crate::format::cached::Cached;
 use crate::model::limits::FAILOVER_TIMEOUT;
-use crate::model::{OperationId, OperationName, Response, Result, Space, Token, debug_fields};
+use crate::model::report::{Finding, Severity};
+use crate::model::{
+    Error, OperationId, OperationName, Response, Result, Space, Token, debug_fields,
+};
 use crate::runtime::calls::with_timeout;
 use crate::runtime::telemetry;
 
@@ -55,7 +58,7 @@ impl Cache {
             Ok(entry) => entry.and_then(Cached::decode),
             Err(error) => {
                 if had_failed.is_none() {
-                    tracing::warn!(error = %format_args!("{error:#}"), "the replay cache is out of reach, so the database answers");
+                    tracing::warn!(error = %reason(&error), "the replay cache is out of reach, so the database answers");
                 }
                 telemetry::cache_read("error");
                 return None;
@@ -113,9 +116,31 @@ impl Cache {
     pub(crate) async fn forget(&self, ids: &[OperationId]) -> Option<Instant> {
         let expiry = Instant::now() + LIFETIME;
         let error = with_timeout(FAILOVER_TIMEOUT, self.entries.forget(ids)).await.err()?;
-        tracing::warn!(error = %format_args!("{error:#}"), "the replay cache is out of reach, so a redaction waits for its entries to expire");
+        tracing::warn!(error = %reason(&error), "the replay cache is out of reach, so a redaction waits for its entries to expire");
         Some(expiry)
     }
+
+    /// Reads an entry that cannot exist.
+    pub(crate) async fn diagnose(&self) -> Finding {
+        let absent = OperationName::new(Space::Tenant, "", "").id();
+        let (severity, message) =
+            match with_timeout(FAILOVER_TIMEOUT, self.entries.get(&absent)).await {
+                Ok(_) => (Severity::Ok, "the replay cache answers".to_owned()),
+                Err(error) => {
+                    let effect = "so the database answers retries, and a redaction waits 10 s";
+                    (
+                        Severity::Warning,
+                        format!("the replay cache is out of reach, {effect}: {}", reason(&error)),
+                    )
+                }
+            };
+        Finding::new("replay_cache", severity, message)
+    }
+}
+
+/// An error's own words would blame the database.
+fn reason(error: &Error) -> String {
+    error.cause().map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 fn entry_of(row: OperationRow) -> Option<Vec<u8>> {

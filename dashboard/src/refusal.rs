@@ -36,16 +36,20 @@ impl From<Error> for Refusal {
         }
         // The cause can name hosts and roles, which not every user may know.
         tracing::warn!(error = %format_args!("{error:#}"), "a page of the dashboard failed");
-        match error.is_retryable() {
-            true => Self::new(
+        if error.is_retryable() {
+            return Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "The database did not answer. Try again.",
-            ),
-            false => Self::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "The database refused this. `onceward doctor`, or the service's log, says why.",
-            ),
+            );
         }
+        let what = match error {
+            Error::Setup(_) => {
+                "This store may need `onceward migrate`, or its role may lack a right."
+            }
+            _ => "The database refused this.",
+        };
+        let message = format!("{what} `onceward doctor`, or the service's log, says why.");
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 }
 

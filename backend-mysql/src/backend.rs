@@ -6,6 +6,7 @@ use onceward::{Cause, Error, Result};
 use sqlx::{MySqlConnection, MySqlPool};
 
 use crate::checkout::{Checkout, Link, READ_COMMITTED};
+use crate::linger::Lingering;
 use crate::pools::{Pools, Source};
 use crate::rows::Columns;
 use crate::statement::{Statement, sql};
@@ -26,6 +27,7 @@ pub struct MySql {
     pub(crate) pools: Arc<Pools>,
     pub(crate) schema: SchemaName,
     transaction_timeout: Duration,
+    pub(crate) lingering: Arc<Lingering>,
 }
 
 /// The longest `wait_timeout` that the servers take.
@@ -40,7 +42,12 @@ impl MySql {
     /// tables start with `onceward_`.
     pub fn new(pool: MySqlPool) -> Self {
         let (pools, schema) = (Arc::new(Pools::new(pool)), SchemaName::default());
-        Self { pools, schema, transaction_timeout: Duration::from_secs(60) }
+        Self {
+            pools,
+            schema,
+            transaction_timeout: Duration::from_secs(60),
+            lingering: Arc::default(),
+        }
     }
 
     /// Starts the names of the tables and procedures with `schema` and an underscore. It takes 1 to 32
@@ -56,7 +63,20 @@ impl MySql {
     /// the session's `wait_timeout` as the limit, and a shorter one always stays.
     #[must_use]
     pub fn with_transaction_timeout(self, timeout: Option<Duration>) -> Self {
-        Self { transaction_timeout: timeout.unwrap_or(YEAR).min(YEAR), ..self }
+        // The sessions that linger have the old limit.
+        let lingering = Lingering::new(self.lingering.time);
+        Self { transaction_timeout: timeout.unwrap_or(YEAR).min(YEAR), lingering, ..self }
+    }
+
+    /// How long a connection waits for the next operation after its commit, before it goes back to the
+    /// pool; at most a second. Under load, that halves an operation's round trips. No connection lingers
+    /// while the pool is exhausted.
+    ///
+    /// It is 5 ms with [`connect`](Self::connect), and zero with a pool of your own, because the pool's
+    /// `before_acquire` and `after_release` hooks do not run between those two operations.
+    #[must_use]
+    pub fn with_linger(self, time: Duration) -> Self {
+        Self { lingering: Lingering::new(time), ..self }
     }
 
     /// The pool, for your own queries.

@@ -9,7 +9,7 @@ use onceward::contract::sql::Row;
 use sqlx::mysql::MySqlTransactionManager as Manager;
 use sqlx::{Executor, MySqlConnection};
 use sqlx_core::transaction::TransactionManager;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use crate::error::{self, classify};
 use crate::pools::{PING, Pooled};
@@ -21,7 +21,8 @@ pub(crate) const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ CO
 /// A savepoint outlives its statement only in a transaction.
 pub(crate) const REQUIRE_TRANSACTION: &str =
     "SAVEPOINT onceward_probe; RELEASE SAVEPOINT onceward_probe";
-const RESTORE_SETTINGS: &str = "SET autocommit = @onceward_auto, wait_timeout = @onceward_wait";
+pub(crate) const RESTORE_SETTINGS: &str =
+    "SET autocommit = @onceward_auto, wait_timeout = @onceward_wait";
 /// Undoing many writes takes longer, but closing the connection then does as well.
 const ROLLBACK_WITHIN: Duration = Duration::from_secs(4);
 
@@ -97,7 +98,11 @@ impl Link<'_> {
 
 /// A pooled connection, which is closed unless it is released. That ends its transaction and frees its
 /// named locks, and sqlx cannot resume a reply that a dropped future left half read.
-pub(crate) struct Checkout(Guard, Duration);
+pub(crate) struct Checkout {
+    guard: Guard,
+    deadline: Duration,
+    pub(crate) taken_at: Instant,
+}
 
 struct Guard {
     connection: Pooled,
@@ -118,19 +123,19 @@ impl Drop for Guard {
 
 impl Checkout {
     pub(crate) fn new(connection: Pooled, deadline: Duration) -> Self {
-        Self(Guard { connection, is_clean: false }, deadline)
+        Self { guard: Guard { connection, is_clean: false }, deadline, taken_at: Instant::now() }
     }
 
     pub(crate) fn link(&mut self) -> Link<'_> {
-        Link { connection: &mut self.0.connection, deadline: self.1 }
+        Link { connection: &mut self.guard.connection, deadline: self.deadline }
     }
 
     pub(crate) fn release(mut self) {
         // sqlx lowers its count of open transactions only by ending one, which now changes nothing.
-        for _ in 0..Manager::get_transaction_depth(&self.0.connection) {
-            Manager::start_rollback(&mut self.0.connection);
+        for _ in 0..Manager::get_transaction_depth(&self.guard.connection) {
+            Manager::start_rollback(&mut self.guard.connection);
         }
-        self.0.is_clean = true;
+        self.guard.is_clean = true;
     }
 
     pub(crate) async fn commit(self) -> Result<()> {

@@ -7,15 +7,15 @@
 
 use onceward::contract::sql::{Row, micros};
 use onceward::contract::{
-    Acceptance, Claim, Claimed, Finish, OperationId, OperationRow, Operations, State, Timestamp,
-    Transaction, Transactions,
+    Acceptance, Claim, Claimed, Finish, NewMessage, OperationId, OperationRow, Operations, State,
+    Timestamp, Transaction, Transactions,
 };
 use onceward::{Error, Isolation, Result};
 
 use crate::backend::MySql;
-use crate::checkout::{Checkout, Link, within};
+use crate::checkout::{Checkout, Link, READ_COMMITTED, RESTORE_SETTINGS, within};
 use crate::error::{self, classify};
-use crate::outbox::enqueue::bind_message;
+use crate::outbox::enqueue::bind_unordered;
 use crate::pools::Source;
 use crate::rows::Columns;
 use crate::statement::{Query, Statement, one_of, sql};
@@ -173,11 +173,12 @@ impl MySql {
             Isolation::RepeatableRead => 2,
             _ => 3,
         };
+        let lingering = self.lingering.take(self.pool());
         let call = sql!(
             self,
             "begin_claim",
             level = level,
-            seconds = self.idle_seconds(),
+            seconds = lingering.is_none().then(|| self.idle_seconds()),
             id = claim.id,
             space = claim.name.space as i64,
             scope = &claim.name.scope,
@@ -189,12 +190,25 @@ impl MySql {
             message_type = &claim.receipt.message_type,
             occurred_at = claim.receipt.occurred_at,
         );
-        let mut checkout = self.checkout(Source::Application).await?;
-        match begin_for_lending(&mut checkout, call).await {
-            Err(sqlx::Error::BeginFailed) => {}
-            begun => return begun.map(|()| Ok(MySqlTransaction(checkout))).map_err(classify),
+        let (mut checkout, is_begun) = match lingering {
+            // sqlx still counts its last transaction as open.
+            Some(mut checkout) => {
+                let refusals = checkout.link().fetch(call).await?;
+                (checkout, refusals.is_empty())
+            }
+            None => {
+                let mut checkout = self.checkout(Source::Application).await?;
+                match begin_for_lending(&mut checkout, call).await {
+                    Err(sqlx::Error::BeginFailed) => (checkout, false),
+                    begun => (checkout, begun.map(|()| true).map_err(classify)?),
+                }
+            }
+        };
+        if is_begun {
+            return Ok(Ok(MySqlTransaction(checkout)));
         }
-        let found = checkout.link().read(self.select_operations(&[claim.id])).await?;
+        let read = Statement::from(READ_COMMITTED).then(self.select_operations(&[claim.id]));
+        let found = checkout.link().fetch(read.then("COMMIT").then(RESTORE_SETTINGS)).await?;
         checkout.release();
         Ok(Err(first_row(&found)?.map_or(Claimed::Busy, Claimed::Found)))
     }
@@ -205,24 +219,33 @@ impl MySql {
         finish: &Finish,
     ) -> Result<bool> {
         let message = match &finish.messages[..] {
-            [] => None,
-            [message] if message.envelope.ordering_key.is_none() => Some(message),
+            // An empty queue stands for no message.
+            [] => &NewMessage::default(),
+            [message] if message.envelope.ordering_key.is_none() && message.dead.is_none() => {
+                message
+            }
             _ if self.finish(checkout.link().connection, finish).await? => {
                 return checkout.commit().await.map(|()| true);
             }
             _ => return Ok(false),
         };
-        let call = sql!(self, "commit_claim").prepared();
-        let call =
-            call.bind(finish.id.as_bytes().as_slice()).bind(finish.token.as_bytes().as_slice());
-        let call = call.bind(finish.state as i8).bind(finish.answer.verdict.as_deref());
-        let call = call.bind(finish.answer.content.as_deref()).bind(message.is_some());
-        let call = bind_message(call, message.unwrap_or(&Default::default()));
+        let lingers = self.lingering.wants(&checkout, self.pool());
+        let call = sql!(self, "commit_claim")
+            .prepared()
+            .bind(!lingers)
+            .bind(finish.id.as_bytes().as_slice())
+            .bind(finish.token.as_bytes().as_slice())
+            .bind(finish.state as i8)
+            .bind(finish.answer.verdict.as_deref())
+            .bind(finish.answer.content.as_deref());
+        let call = bind_unordered(call, message);
         let link = checkout.link();
         let refusals = within(link.deadline, call.fetch_all(link.connection)).await;
         let committed = refusals.map_err(error::at_commit)?.is_empty();
-        if committed {
-            checkout.release();
+        match (committed, lingers) {
+            (true, true) => self.lingering.keep(checkout),
+            (true, false) => checkout.release(),
+            (false, _) => {}
         }
         Ok(committed)
     }

@@ -15,6 +15,7 @@ use crate::pools::provide_cryptography;
 
 /// As long as sqlx's pools wait.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const LINGER: Duration = Duration::from_millis(5);
 const PARAMETERS: [&str; 10] = [
     "ssl-mode",
     "ssl-ca",
@@ -32,7 +33,8 @@ impl MySql {
     /// Makes a pool with sqlx's defaults from [`connect_options`](Self::connect_options). If dropped,
     /// it leaves nothing.
     pub async fn connect(url: &str) -> Result<Self> {
-        Ok(Self::new(MySqlPoolOptions::new().connect_lazy_with(Self::connect_options(url).await?)))
+        let pool = MySqlPoolOptions::new().connect_lazy_with(Self::connect_options(url).await?);
+        Ok(Self::new(pool).with_linger(LINGER))
     }
 
     /// Reads a `mysql://` or `mariadb://` URL, for a pool of your own. A parameter that cannot be

@@ -23,6 +23,7 @@ mod checkout;
 mod claim;
 mod connect;
 mod error;
+mod linger;
 mod operations;
 mod outbox;
 mod pools;

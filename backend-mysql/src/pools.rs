@@ -119,7 +119,7 @@ async fn apart(pool: MySqlPool) -> Option<Pooled> {
     receiver.await.ok()
 }
 
-fn is_exhausted(pool: &MySqlPool) -> bool {
+pub(crate) fn is_exhausted(pool: &MySqlPool) -> bool {
     pool.num_idle() == 0 && pool.size() >= pool.options().get_max_connections()
 }
 

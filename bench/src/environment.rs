@@ -34,6 +34,15 @@ pub struct Environment {
     pub quick: bool,
 }
 
+fn behind_relay(url: &str, default_port: u16) -> Result<(String, Relay)> {
+    let mut url = url::Url::parse(url)?;
+    let host = url.host_str().context("the relay needs a URL with a host")?;
+    let relay = Relay::start(format!("{host}:{}", url.port().unwrap_or(default_port)))?;
+    let moved = url.set_ip_host(relay.address.ip()).and(url.set_port(Some(relay.address.port())));
+    ensure!(moved.is_ok(), "the URL cannot be pointed at the relay");
+    Ok((url.into(), relay))
+}
+
 /// It returns only if the script cannot be run.
 fn run_again_under(script: &str) -> anyhow::Error {
     let mut again =
@@ -94,13 +103,13 @@ impl Environment {
 
     /// The same server, a millisecond away.
     pub fn remote(&self) -> Result<(Self, Relay)> {
-        let mut url = url::Url::parse(self.url())?;
-        let host = url.host_str().context("the relay needs a URL with a host")?;
-        let relay = Relay::start(format!("{host}:{}", url.port().unwrap_or(5432)))?;
-        let moved =
-            url.set_ip_host(relay.address.ip()).and(url.set_port(Some(relay.address.port())));
-        ensure!(moved.is_ok(), "the URL cannot be pointed at the relay");
-        Ok((Self { database_url: Some(url.into()), ..self.clone() }, relay))
+        let (url, relay) = behind_relay(self.url(), 5432)?;
+        Ok((Self { database_url: Some(url), ..self.clone() }, relay))
+    }
+
+    /// The same, for MySQL.
+    pub fn remote_mysql(&self) -> Result<Self> {
+        Ok(Self { mysql_url: Some(behind_relay(self.mysql_url()?, 3306)?.0), ..self.clone() })
     }
 
     pub fn url(&self) -> &str {

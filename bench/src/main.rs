@@ -8,6 +8,7 @@ mod scenarios;
 mod service;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
@@ -66,6 +67,8 @@ enum Scenario {
     Looking,
     SqliteLooking,
     MysqlRequest,
+    MysqlRequestNoLinger,
+    MysqlRequestRemote,
     MysqlDrain,
     SqliteRequest,
     SqliteAccept,
@@ -138,7 +141,9 @@ impl Scenario {
             Self::SqliteAccept => sqlite::compare(plan, Work::Accept).await,
             Self::SqliteReplay => sqlite::compare(plan, Work::Replay).await,
             Self::SqliteDrain => sqlite::compare(plan, Work::Drain).await,
-            Self::MysqlRequest => mysql::request(plan).await,
+            Self::MysqlRequest => mysql::request(plan, mysql::LINGER).await,
+            Self::MysqlRequestNoLinger => mysql::request(plan, Duration::ZERO).await,
+            Self::MysqlRequestRemote => mysql::remote(plan).await,
             Self::MysqlDrain => mysql::drain(plan).await,
             Self::LeaseIndex => lease_designs::index(plan).await,
             Self::RangeLease => lease_designs::range(plan).await,
@@ -158,7 +163,9 @@ async fn main() -> Result<()> {
             Scenario::value_variants().iter().filter(|scenario| scenario.target().is_some()),
         );
     }
-    let on_mysql = |it: &Scenario| matches!(it, Scenario::MysqlRequest | Scenario::MysqlDrain);
+    let on_mysql = |it: &Scenario| {
+        it.to_possible_value().is_some_and(|it| it.get_name().starts_with("mysql-"))
+    };
     if scenarios.iter().any(on_mysql) {
         plan.environment.check_mysql()?;
     }

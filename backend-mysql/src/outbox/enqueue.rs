@@ -52,35 +52,38 @@ impl MySql {
     }
 }
 
-/// Binds the parameters of `enqueue.sql`, with which those of `commit_claim.sql` end.
-pub(crate) fn bind_message(insert: Query, message: &NewMessage) -> Query {
-    fn bytes(text: &Option<String>) -> Option<&[u8]> {
-        text.as_deref().map(str::as_bytes)
-    }
-    let envelope = &message.envelope;
-    let (hash, operation) = (envelope.ordering_hash(), envelope.operation.as_ref());
-    let (stage, delay, not_before) = match (&message.dead, hash) {
-        (Some(_), _) => (DEAD, 0, None),
-        (None, Some(_)) => (UNCHECKED, micros(message.delay), message.not_before),
-        (None, None) => (READY, micros(message.delay), message.not_before),
+fn bytes(text: &Option<String>) -> Option<&[u8]> {
+    text.as_deref().map(str::as_bytes)
+}
+
+fn bind_message(insert: Query, message: &NewMessage) -> Query {
+    let hash = message.envelope.ordering_hash();
+    let stage = match (&message.dead, hash) {
+        (Some(_), _) => DEAD,
+        (None, Some(_)) => UNCHECKED,
+        (None, None) => READY,
     };
+    let insert = insert.bind(stage).bind(bytes(&message.envelope.ordering_key));
+    bind_unordered(insert.bind(hash.map(Vec::from)).bind(message.dead.as_deref()), message)
+}
+
+/// Binds the parameters with which both `enqueue.sql` and `commit_claim.sql` end.
+pub(crate) fn bind_unordered(insert: Query, message: &NewMessage) -> Query {
+    let (envelope, is_live) = (&message.envelope, message.dead.is_none());
+    let operation = envelope.operation.as_ref();
     insert
         .bind(envelope.queue.as_bytes())
         .bind(envelope.id.as_bytes())
-        .bind(stage)
-        .bind(delay)
-        .bind(not_before.map_or(0, Timestamp::as_micros))
+        .bind(if is_live { micros(message.delay) } else { 0 })
+        .bind(message.not_before.filter(|_| is_live).map_or(0, Timestamp::as_micros))
         .bind(bytes(&envelope.message_type))
         .bind(bytes(&envelope.content_type))
-        .bind(bytes(&envelope.ordering_key))
-        .bind(hash.map(Vec::from))
         .bind(envelope.deadline.map(Timestamp::as_micros))
         .bind(operation.map(|name| name.space as i8))
         .bind(operation.map(|name| name.scope.as_bytes()))
         .bind(operation.map(|name| name.key.as_bytes()))
         .bind(bytes(&envelope.own_tenant))
         .bind(envelope.decides.map(|id| id.as_bytes().to_vec()))
-        .bind(message.dead.as_deref())
         .bind(&*envelope.headers)
         .bind(&*envelope.payload)
 }

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use onceward::contract::{Administration, Claim};
@@ -99,7 +100,8 @@ impl<const IS_MARIADB: bool> Harness for MySqlHarness<IS_MARIADB> {
             options = options.host(&proxy.ip().to_string()).port(proxy.port());
         }
         let pool = MySqlPoolOptions::new().max_connections(pool_size).connect_lazy_with(options);
-        Ok(MySql::new(pool).with_schema(&self.schema)?)
+        // Long enough for a busy machine. A pool of one is always exhausted, and so covers the other path.
+        Ok(MySql::new(pool).with_linger(Duration::from_millis(50)).with_schema(&self.schema)?)
     }
 
     async fn session(&self, backend: &MySql) -> Result<Self::Session> {

@@ -4,6 +4,7 @@ mod case;
 mod connecting;
 #[path = "../conformance/harness.rs"]
 mod harness;
+mod lingering;
 mod procedures;
 mod schema;
 mod transactions;
@@ -34,6 +35,9 @@ fn add_cases<const IS_MARIADB: bool>(suite: &mut Suite, label: &str) {
     }
     cases![
         connecting::a_url_is_read_as_people_type_it_and_no_demand_is_passed_over,
+        lingering::a_connection_that_is_handed_on_keeps_every_guard,
+        lingering::a_connection_goes_back_as_it_came,
+        lingering::the_pool_sees_a_connection_that_is_wanted_or_long_absent,
         procedures::a_message_from_sql_is_delivered_in_order_with_those_from_rust,
         procedures::a_receipt_from_sql_is_the_inboxs_own,
         procedures::bad_input_is_named_and_stores_nothing,

@@ -1,6 +1,6 @@
 //! Our figures on MySQL or MariaDB, beside the statements that one would write by hand.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use onceward::{Fingerprint, Key, Store};
@@ -12,9 +12,14 @@ use sqlx::{AssertSqlSafe, MySqlConnection, MySqlPool, query, query_as, query_sca
 
 use super::drain;
 use super::requests::{CALLERS, round};
+use super::shapes::REMOTE_CALLERS;
 use crate::plan::Plan;
 use crate::service;
 
+/// What `MySql::connect` sets.
+pub const LINGER: Duration = Duration::from_millis(5);
+/// More than the callers, so that none waits for a connection that is on its way back to the pool.
+const CONNECTIONS: u32 = 20;
 const DATABASE: &str = "onceward_bench";
 const TABLES: &str = "
     CREATE TABLE orders (id BIGINT AUTO_INCREMENT PRIMARY KEY, body BLOB NOT NULL);
@@ -34,7 +39,7 @@ const RESPOND: &str =
 const TAKE: &str = "SELECT id, payload FROM outbox WHERE queue = 'bench' AND visible_at <= NOW(6)
                     ORDER BY visible_at LIMIT 1 FOR UPDATE SKIP LOCKED";
 
-/// A pool like that of the other scenarios, on a fresh database.
+/// A pool on a fresh database.
 async fn fresh(environment: &Environment) -> Result<MySqlPool> {
     let options = MySql::connect_options(environment.mysql_url()?).await?;
     let server = MySqlPool::connect_with(options.clone()).await?;
@@ -49,12 +54,12 @@ async fn fresh(environment: &Environment) -> Result<MySqlPool> {
     );
     raw_sql(AssertSqlSafe(create)).execute(&server).await?;
     server.close().await;
-    let pool = MySqlPoolOptions::new().min_connections(16).max_connections(16);
+    let pool = MySqlPoolOptions::new().min_connections(CONNECTIONS).max_connections(CONNECTIONS);
     Ok(pool.connect_with(options.database(DATABASE)).await?)
 }
 
-async fn store(pool: &MySqlPool) -> Result<Store<MySql>> {
-    let store = Store::new(MySql::new(pool.clone()));
+async fn store(pool: &MySqlPool, linger: Duration) -> Result<Store<MySql>> {
+    let store = Store::new(MySql::new(pool.clone()).with_linger(linger));
     store.migrate().await?;
     Ok(store)
 }
@@ -100,27 +105,40 @@ async fn textbook_request(pool: MySqlPool) -> Result<()> {
     Ok(transaction.commit().await?)
 }
 
-pub async fn request(Plan { environment, rounds, .. }: &Plan) -> Result<(f64, f64)> {
+pub async fn request(plan: &Plan, linger: Duration) -> Result<(f64, f64)> {
+    compare(&plan.environment, plan.rounds, CALLERS, linger).await
+}
+
+pub async fn remote(plan: &Plan) -> Result<(f64, f64)> {
+    compare(&plan.environment.remote_mysql()?, plan.rounds, REMOTE_CALLERS, LINGER).await
+}
+
+async fn compare(
+    environment: &Environment,
+    rounds: usize,
+    callers: usize,
+    linger: Duration,
+) -> Result<(f64, f64)> {
     let ours = async || {
         let pool = fresh(environment).await?;
-        let store = store(&pool).await?;
-        let done = load(CALLERS, round(environment), move || our_request(store.clone())).await?;
+        let store = store(&pool, linger).await?;
+        let done = load(callers, round(environment), move || our_request(store.clone())).await?;
         close(pool, "onceward_messages", done.count).await.map(|()| done.per_second)
     };
     let textbook = async || {
         let pool = fresh(environment).await?;
         let shared = pool.clone();
         let done =
-            load(CALLERS, round(environment), move || textbook_request(shared.clone())).await?;
+            load(callers, round(environment), move || textbook_request(shared.clone())).await?;
         close(pool, "outbox", done.count).await.map(|()| done.per_second)
     };
-    alternate(*rounds, ours, textbook).await
+    alternate(rounds, ours, textbook).await
 }
 
 pub async fn drain(Plan { environment, rounds, .. }: &Plan) -> Result<(f64, f64)> {
     let ours = async || {
         let (pool, count) = (fresh(environment).await?, drain::backlog(environment) / 2);
-        let store = store(&pool).await?;
+        let store = store(&pool, LINGER).await?;
         drain::fill(&store, count, |_| service::message()).await?;
         let rate = drain::drain_rate(&store, service::QUEUE.into(), count).await?;
         close(pool, "onceward_messages", 0).await.map(|()| rate)

@@ -16,7 +16,7 @@ use crate::report::Cost;
 use crate::service::{self, PostgresService};
 
 /// So few that the link sets the pace, and not the cores.
-const REMOTE_CALLERS: usize = 2;
+pub const REMOTE_CALLERS: usize = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Driver {

@@ -32,6 +32,19 @@ jobs:
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
       - run: scripts/test
 
+  features:
+    name: Each feature alone
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      # SQL Server's integrated authentication generates its bindings to Kerberos.
+      - run: sudo apt-get update && sudo apt-get install --yes libkrb5-dev libclang-dev
+      - run: scripts/check-features
+
   containers:
     name: Postgres and SQL Server containers
     runs-on: ubuntu-24.04

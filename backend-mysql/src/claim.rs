@@ -153,7 +153,7 @@ impl MySql {
         Ok(true)
     }
 
-    /// The procedure looks before the transaction begins, so it needs no second connection.
+    /// The procedure looks in a transaction of its own first, so it needs no second connection.
     pub(crate) async fn begin_and_claim(
         &self,
         isolation: Isolation,

@@ -31,9 +31,9 @@ lint() {
     guard_release
     step rustdoc check_docs
     if provide_program jq jq; then
-        step 'each feature alone' check_features
+        step 'the libraries without features' check_without_features
     else
-        left_out 'each feature alone'
+        left_out 'the libraries without features'
     fi
     step benchmarks check_benchmarks
 }
@@ -58,20 +58,12 @@ check_docs() {
         cargo doc --locked --workspace --all-features --no-deps --lib --examples
 }
 
-# Each published library with no feature, and then with each by itself.
-check_features() {
-    local builds package feature host status=0
-    builds=$(cargo metadata --format-version 1 --no-deps | jq --raw-output '
-        .packages[] | select(.publish != [] and any(.targets[]; .kind == ["lib"]))
-        | .name + " " + ("", (.features | keys[] | select(. != "default" and (startswith("__") | not))))') || return
-    host=$(rustc --print host-tuple) || return
-    while read -r package feature; do
-        echo "$package: ${feature:-no features}"
-        # A check links nothing, so the override spares it a second build of librdkafka.
-        cargo check --quiet --locked --package "$package" --no-default-features --features "$feature" \
-            --config "target.$host.rdkafka.rustc-link-lib=[]" </dev/null || status=1
-    done <<<"$builds"
-    return "$status"
+# All published libraries in one build. scripts/check-features tries each alone, with each feature.
+check_without_features() {
+    local packages
+    mapfile -t packages < <(cargo metadata --format-version 1 --no-deps | jq --raw-output '
+        .packages[] | select(.publish != [] and any(.targets[]; .kind == ["lib"])) | "--package=" + .name')
+    ((${#packages[@]} > 0)) && cargo check --locked --no-default-features "${packages[@]}"
 }
 
 check_optional_crates() {

@@ -189,8 +189,9 @@ impl Check {
     }
 
     fn statement(&self) -> Statement {
-        Statement::from("SELECT IF(CONCAT(@@read_only) IN ('0', 'OFF'), {echo}, NULL) AS echo")
-            .set("echo", self.0)
+        let check = "SELECT IF(CONCAT(@@read_only) IN ('0', 'OFF') AND NOT @@innodb_read_only,
+            {echo}, NULL) AS echo";
+        Statement::from(check).set("echo", self.0)
     }
 
     /// Takes its answer from the end of `rows`.

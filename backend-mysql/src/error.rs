@@ -12,7 +12,8 @@ const DOES_NOT_EXIST: u16 = 1305;
 const LOCKED: [u16; 2] = [1205, 3572];
 /// A row changed since MariaDB's snapshot, two kinds of deadlock, and a group's refusal to certify.
 const RACES: [u16; 4] = [1020, 1213, 3058, 3101];
-const READ_ONLY: [u16; 3] = [1290, 1792, 1836];
+/// The table, the server, the transaction or InnoDB is read-only. MySQL says that it cannot lock a file.
+const READ_ONLY: [u16; 6] = [1015, 1036, 1290, 1792, 1836, 1874];
 /// The server is full, stopping or not ready, or has ended the statement or the session.
 const OUTAGES: [u16; 20] = [
     1021, 1040, 1047, 1053, 1114, 1135, 1152, 1158, 1159, 1160, 1161, 1184, 1203, 1226, 1317, 1461,

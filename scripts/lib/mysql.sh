@@ -6,34 +6,39 @@ source "$(dirname "${BASH_SOURCE[0]}")/certificates.sh"
 # shellcheck source=scripts/lib/ports.sh
 source "$(dirname "${BASH_SOURCE[0]}")/ports.sh"
 
-# provide_mysql: finds or installs the server, and sets `mysql_program`. MariaDB's also answers to
-# the name mysqld, so the PATH is not searched.
+# provide_mysql: finds or installs the server, and exports ONCEWARD_TEST_MYSQLD. MariaDB's also
+# answers to the name mysqld, so the PATH is not searched.
 provide_mysql() {
     local prefix=${tools_dir:?}/conda/mysql-server
-    mysql_program=${ONCEWARD_TEST_MYSQLD:-$prefix/bin/mysqld}
+    local program=${ONCEWARD_TEST_MYSQLD:-$prefix/bin/mysqld}
     provide_program openssl openssl || return
-    [[ -x $mysql_program ]] || install_conda "$prefix" mysql-server=8.4
+    [[ -x $program ]] || install_conda "$prefix" mysql-server=8.4 || return
+    export ONCEWARD_TEST_MYSQLD=$program
 }
 
+# provide_mariadb: the same, for ONCEWARD_TEST_MARIADBD.
 provide_mariadb() {
-    provide_program openssl openssl && provide_program mariadb-install-db mariadb-server-core mariadb-client-core
+    provide_program openssl openssl || return
+    provide_program mariadb-install-db mariadb-server-core mariadb-client-core || return
+    ONCEWARD_TEST_MARIADBD=${ONCEWARD_TEST_MARIADBD:-$(command -v mariadbd)}
+    export ONCEWARD_TEST_MARIADBD
 }
 
 # start_mysql DIR: exports ONCEWARD_TEST_MYSQL_URL.
 start_mysql() {
     _configure_innodb "$1" 'mysqlx = OFF' || return
-    if ! "$mysql_program" --defaults-file="$1/my.cnf" --initialize-insecure; then
+    if ! "$ONCEWARD_TEST_MYSQLD" --defaults-file="$1/my.cnf" --initialize-insecure; then
         cat "$1/server.log" >&2
         return 1
     fi
-    _start_innodb "$1" "$mysql_program" MYSQL
+    _start_innodb "$1" "$ONCEWARD_TEST_MYSQLD" MYSQL
 }
 
 # start_mariadb DIR: the same, for ONCEWARD_TEST_MARIADB_URL.
 start_mariadb() {
     _configure_innodb "$1" || return
     mariadb-install-db --defaults-file="$1/my.cnf" --auth-root-authentication-method=normal --force --skip-test-db >/dev/null || return
-    _start_innodb "$1" "$(command -v mariadbd)" MARIADB
+    _start_innodb "$1" "$ONCEWARD_TEST_MARIADBD" MARIADB
 }
 
 stop_mysql() {

@@ -15,6 +15,8 @@ supply_all() {
     supply ONCEWARD_TEST_POSTGRES_BIN 'the cases that crash Postgres' find_postgres
     supply ONCEWARD_TEST_POSTGRES_URL 'the Postgres cases' find_postgres postgres
     supply ONCEWARD_TEST_PGBOUNCER_URL 'the PgBouncer cases' find_pgbouncer pgbouncer
+    supply ONCEWARD_TEST_MYSQLD 'the cases that crash MySQL' provide_mysql
+    supply ONCEWARD_TEST_MARIADBD 'the cases that crash MariaDB' provide_mariadb
     supply ONCEWARD_TEST_MYSQL_URL 'the MySQL cases' provide_mysql mysql
     supply ONCEWARD_TEST_MARIADB_URL 'the MariaDB cases' provide_mariadb mariadb
     supply ONCEWARD_TEST_CERTIFICATES "the transports' TLS cases" find_openssl certificates

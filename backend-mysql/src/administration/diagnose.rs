@@ -89,12 +89,18 @@ fn settings(variables: &HashMap<String, String>) -> Vec<Finding> {
     let small_packets =
         value("max_allowed_packet").parse().is_ok_and(|size: u64| size < MIN_PACKET);
     let not = |name, good: &[&str]| !good.contains(&value(name));
+    let (semi_sync, wait_point) = match variables.contains_key("rpl_semi_sync_source_enabled") {
+        true => ("rpl_semi_sync_source_enabled", "rpl_semi_sync_source_wait_point"),
+        false => ("rpl_semi_sync_master_enabled", "rpl_semi_sync_master_wait_point"),
+    };
     #[rustfmt::skip]
     let rules = [
         ("durability", Critical, "innodb_flush_log_at_trx_commit", not("innodb_flush_log_at_trx_commit", &["1", "3"]), "a power cut can undo commits; set it to 1"),
         ("durability", Warning, "sync_binlog", has_log && not("sync_binlog", &["1"]), "a power cut can lose commits from the binary log; set it to 1"),
+        ("durability", Warning, wait_point, value(semi_sync) == "ON" && not(wait_point, &["AFTER_SYNC"]), "a retry can be told of a commit that a failover then loses; set it to AFTER_SYNC"),
         ("settings", Critical, "version", numbers < oldest, "it is older than MySQL 8.4 and MariaDB 10.11"),
         ("settings", Critical, "read_only", not("read_only", &["OFF"]), "nothing can be written; connect to the primary"),
+        ("settings", Critical, "innodb_read_only", value("innodb_read_only") == "ON", "nothing can be written; connect to the primary"),
         ("settings", Critical, "autocommit", not("autocommit", &["ON"]), "sessions keep transactions open; turn it on"),
         ("settings", Critical, "completion_type", not("completion_type", &["NO_CHAIN"]), "a commit does more than commit; set it to NO_CHAIN"),
         ("settings", Critical, "binlog_format", has_log && value("binlog_format") == "STATEMENT", "writes at READ COMMITTED fail; set it to ROW"),

@@ -1,6 +1,7 @@
 //! What each case is given.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use onceward::admin::{Finding, Severity};
 use onceward::{Begin, Fingerprint, Request, Store};
 use onceward_mysql::MySql;
 
@@ -22,4 +23,15 @@ pub(crate) fn won<T>(begun: Begin<T>) -> Result<T> {
         Begin::New(new) => Ok(new),
         Begin::Replay(replay) => anyhow::bail!("the key was not free: {replay:?}"),
     }
+}
+
+pub(crate) async fn expect_finding(
+    store: &Store<MySql>,
+    severity: Severity,
+    words: &str,
+) -> Result<()> {
+    let findings = store.admin().diagnose().await?;
+    let is_it = |it: &Finding| it.severity == severity && it.message.contains(words);
+    ensure!(findings.iter().any(is_it), "{words:?} is not in {findings:#?}");
+    Ok(())
 }

@@ -6,7 +6,9 @@ mod connecting;
 mod harness;
 mod lingering;
 mod procedures;
+mod replicas;
 mod schema;
+mod server;
 mod transactions;
 
 use std::process::ExitCode;
@@ -60,5 +62,17 @@ fn main() -> ExitCode {
     let mut suite = Suite::new();
     add_cases::<MYSQL>(&mut suite, "mysql");
     add_cases::<MARIADB>(&mut suite, "mariadb");
+    for (label, flavour) in [("mysql", &server::MYSQL), ("mariadb", &server::MARIADB)] {
+        macro_rules! on_own_servers {
+            ($($case:ident,)+) => {$(
+                let name = format!("{label}::replicas::{}", stringify!($case));
+                suite.case_with(name, server(flavour.program), move |_| replicas::$case(flavour));
+            )+};
+        }
+        on_own_servers![
+            a_switchover_keeps_keys_and_moves_the_pool,
+            a_read_only_engine_is_no_primary,
+        ];
+    }
     suite.run()
 }

@@ -7,7 +7,7 @@ use onceward_conformance::Harness;
 use onceward_mysql::MySql;
 use sqlx::mysql::MySqlPoolOptions;
 
-use crate::case::{Case, request, won};
+use crate::case::{Case, expect_finding, request, won};
 
 fn beside<const M: bool>(case: &Case<M>, schema: &str) -> Result<Store<MySql>> {
     Ok(Store::new(case.store.backend().clone().with_schema(schema)?))
@@ -65,14 +65,6 @@ pub(crate) async fn the_applications_tables_are_not_taken_for_ours<const M: bool
             "{refused:?}"
         );
     }
-    Ok(())
-}
-
-async fn expect_finding(store: &Store<MySql>, severity: Severity, words: &str) -> Result<()> {
-    let findings = store.admin().diagnose().await?;
-    let is_it =
-        |it: &onceward::admin::Finding| it.severity == severity && it.message.contains(words);
-    ensure!(findings.iter().any(is_it), "{words:?} is not in {findings:#?}");
     Ok(())
 }
 

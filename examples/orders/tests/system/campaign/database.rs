@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use onceward_conformance::Proxy;
-use onceward_conformance::cluster::{Cluster, Replication};
 use reqwest::Url;
-use sqlx::{Connection, PgConnection};
 use tokio::time::sleep;
 
 use super::outage_kind::Outage;
 use super::plan::Plan;
+use super::server::Server;
 use crate::context::{Engine, TestContext, eventually, proxy_to, shell};
 
 pub(super) enum Database {
@@ -20,13 +19,13 @@ pub(super) enum Database {
     External(Option<(String, String)>),
 }
 
-/// Postgres servers behind one address, as a managed service has them.
+/// Servers behind one address, as a managed service has them.
 pub(super) struct Servers {
     address: Proxy,
-    primary: Cluster,
-    replica: Option<Cluster>,
+    primary: Server,
+    replica: Option<Server>,
     /// A former primary, which runs on and keeps its sessions.
-    demoted: Option<Cluster>,
+    demoted: Option<Server>,
 }
 
 impl Database {
@@ -34,24 +33,26 @@ impl Database {
         let commands = plan.crash_command.clone().zip(plan.start_command.clone());
         let name = plan.database.trim().to_lowercase();
         ensure!(commands.is_none() || name.contains("://"), "--crash-command needs a server's URL");
-        Ok(match &*name {
-            "sqlite" => (Self::Sqlite, Engine::Sqlite),
-            "postgres" => {
-                let primary = Cluster::started().await?;
-                let (address, url) = proxy_to(&primary.url(), 5432).await?;
-                let servers = Servers { address, primary, replica: None, demoted: None };
-                (Self::Throwaway(Box::new(servers)), Engine::Server(url.parse()?))
-            }
-            _ => {
-                let url = Url::parse(&plan.database)
-                    .ok()
-                    .filter(|url| matches!(url.scheme(), "postgres" | "postgresql" | "mysql" | "mssql"))
-                    .context(
-                        "--database takes sqlite, postgres, or a postgres://, mysql:// or mssql:// URL",
-                    )?;
-                (Self::External(commands), Engine::Server(url))
-            }
-        })
+        if name == "sqlite" {
+            return Ok((Self::Sqlite, Engine::Sqlite));
+        }
+        if let Some(primary) = Server::started(&name).await? {
+            let (address, url) = proxy_to(&primary.url(), primary.address().port()).await?;
+            let servers = Servers { address, primary, replica: None, demoted: None };
+            return Ok((Self::Throwaway(Box::new(servers)), Engine::Server(url.parse()?)));
+        }
+        let url = Url::parse(&plan.database)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "postgres" | "postgresql" | "mysql" | "mssql"))
+            .context(
+                "--database takes sqlite, postgres, mysql, mariadb, \
+                 or a postgres://, mysql:// or mssql:// URL",
+            )?;
+        Ok((Self::External(commands), Engine::Server(url)))
+    }
+
+    pub(super) fn is_throwaway_postgres(&self) -> bool {
+        matches!(self, Self::Throwaway(servers) if matches!(servers.primary, Server::Postgres(_)))
     }
 
     pub(super) fn supports(&self, outage: Outage) -> bool {
@@ -102,7 +103,7 @@ impl Servers {
     /// Starts a synchronous replica, unless there is one.
     pub(super) async fn add_replica(&mut self) -> Result<()> {
         if self.replica.is_none() {
-            self.replica = Some(self.primary.replica(Replication::Synchronous).await?);
+            self.replica = Some(self.primary.replica().await?);
         }
         Ok(())
     }
@@ -140,19 +141,7 @@ impl Servers {
         Ok(())
     }
 
-    /// Connects until the server says that it has no connection left.
-    pub(super) async fn fill(&self) -> Result<Vec<PgConnection>> {
-        let mut taken = Vec::new();
-        // The server has Postgres's default of 100.
-        while taken.len() <= 100 {
-            match PgConnection::connect(&self.primary.url()).await {
-                Ok(connection) => taken.push(connection),
-                Err(sqlx::Error::Database(reply)) if reply.code().as_deref() == Some("53300") => {
-                    return Ok(taken);
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-        bail!("the server never ran out of connections")
+    pub(super) async fn fill(&self) -> Result<Box<dyn Send>> {
+        self.primary.fill().await
     }
 }

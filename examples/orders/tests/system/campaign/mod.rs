@@ -14,6 +14,7 @@ mod random;
 mod record;
 mod recovery;
 mod run;
+mod server;
 pub(crate) mod short_runs;
 mod split;
 mod state;

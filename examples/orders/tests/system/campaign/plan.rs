@@ -14,7 +14,7 @@ pub(super) struct Plan {
     /// Decides the requests, the provider's conduct and the faults
     #[arg(long = "campaign", value_name = "SEED")]
     pub(super) seed: u64,
-    /// `sqlite`; `postgres` for a throwaway server; or a server's URL, where it makes a database
+    /// `sqlite`; `postgres`, `mysql` or `mariadb` for a throwaway server; or a server's URL
     #[arg(long, default_value = "sqlite")]
     pub(super) database: String,
     /// Gives each of the three tenants a database, and kills one's server; needs `postgres` and no rounds

@@ -35,7 +35,7 @@ impl Display for Report {
 pub(super) async fn run(plan: &Plan) -> Result<Report> {
     let (mut database, engine) = Database::open(plan).await?;
     let outages = outages_to_stage(plan, &database)?;
-    let can_split = matches!(database, Database::Throwaway(_)) && outages.is_empty();
+    let can_split = database.is_throwaway_postgres() && outages.is_empty();
     ensure!(can_split || !plan.split, "--split needs --database=postgres and --rounds=0");
     let mut context = TestContext::create(&engine).await?;
     let mut split =

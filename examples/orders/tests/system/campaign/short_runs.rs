@@ -14,6 +14,7 @@ use super::plan::Plan;
 use super::provider::{LONG, UNWANTED};
 use super::record::{Action, Request};
 use super::run::{Report, run};
+use super::server::innodb::{MARIADB, MYSQL};
 use crate::context::Engine;
 
 /// Servers that the campaign does not start, and so does not crash.
@@ -62,6 +63,16 @@ pub(crate) fn add_cases(suite: &mut Suite) {
             let name = format!("campaign::{label}_recovers_from_{outage}").replace('-', "_");
             suite.case_with(name, url(variable), move |database| recovers(database, outage));
         }
+    }
+    for (label, flavour) in [("mysql", MYSQL), ("mariadb", MARIADB)] {
+        let name = format!("campaign::{label}_survives_crashes_and_a_new_primary");
+        suite.case_with(name, server(flavour.program), move |_| async move {
+            let flags = [CRASHES[0], CRASHES[1], "--outages=failover"];
+            let report = short_run(&flags, &format!("--database={label}")).await?;
+            ensure!(report.violations.is_empty() && report.recoveries.len() == 1, "{report}");
+            ensure!(report.faults.to_string().contains("CrashDatabase"), "{report}");
+            Ok(())
+        });
     }
     suite.case("campaign::fails_when_keys_are_forgotten", || async {
         let violations = short_run(&CRASHES, "--forget-keys").await?.violations.join("\n");

@@ -57,10 +57,11 @@ impl MySql {
     }
 
     /// How long one of Onceward's transactions may sit idle before the server ends it and frees its key;
-    /// 60 seconds by default. The server counts in whole seconds.
+    /// 60 seconds by default. Your statements in it wait no longer for a row's lock. The server counts in
+    /// whole seconds.
     ///
     /// Onceward itself waits as long for a statement's answer, and at least 55 seconds. `None` leaves
-    /// the session's `wait_timeout` as the limit, and a shorter one always stays.
+    /// the session's `wait_timeout` and `innodb_lock_wait_timeout` as the limits, and shorter ones always stay.
     #[must_use]
     pub fn with_transaction_timeout(self, timeout: Option<Duration>) -> Self {
         // The sessions that linger have the old limit.
@@ -107,7 +108,8 @@ impl MySql {
         first: Statement,
     ) -> Result<(Checkout, Vec<Columns>)> {
         let mut checkout = self.checkout(source).await?;
-        let begin = sql!(self, "begin", seconds = self.idle_seconds().min(OWN_IDLE_SECONDS));
+        let idle = self.idle_seconds().min(OWN_IDLE_SECONDS);
+        let begin = sql!(self, "begin", idle = idle, lock = YEAR.as_secs() as i64);
         let all = Statement::from(READ_COMMITTED).then(begin).then(first);
         let rows = checkout.link().fetch(all).await?;
         Ok((checkout, rows))

@@ -22,7 +22,8 @@ pub(crate) const READ_COMMITTED: &str = "SET TRANSACTION ISOLATION LEVEL READ CO
 pub(crate) const REQUIRE_TRANSACTION: &str =
     "SAVEPOINT onceward_probe; RELEASE SAVEPOINT onceward_probe";
 pub(crate) const RESTORE_SETTINGS: &str =
-    "SET autocommit = @onceward_auto, wait_timeout = @onceward_wait";
+    "SET autocommit = @onceward_auto, wait_timeout = @onceward_wait,
+    innodb_lock_wait_timeout = @onceward_lock";
 /// Undoing many writes takes longer, but closing the connection then does as well.
 const ROLLBACK_WITHIN: Duration = Duration::from_secs(4);
 

@@ -34,7 +34,8 @@ impl MySql {
             Isolation::RepeatableRead => "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
             _ => "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE",
         });
-        let begin = level.then(sql!(self, "begin", seconds = self.idle_seconds()));
+        let seconds = self.idle_seconds();
+        let begin = level.then(sql!(self, "begin", idle = seconds, lock = seconds));
         let mut checkout = self.checkout(source).await?;
         begin_for_lending(&mut checkout, begin).await.map_err(error::classify)?;
         Ok(MySqlTransaction(checkout))

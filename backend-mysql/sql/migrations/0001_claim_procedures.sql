@@ -16,8 +16,9 @@ BEGIN
     END;
 
     IF p_idle_seconds THEN
-        SET @onceward_auto = @@autocommit, @onceward_wait = @@wait_timeout,
-            SESSION autocommit = 0, SESSION wait_timeout = CAST(LEAST(@@wait_timeout, p_idle_seconds) AS SIGNED);
+        SET @onceward_auto = @@autocommit, @onceward_wait = @@wait_timeout, @onceward_lock = @@innodb_lock_wait_timeout,
+            SESSION autocommit = 0, SESSION wait_timeout = CAST(LEAST(@@wait_timeout, p_idle_seconds) AS SIGNED),
+            SESSION innodb_lock_wait_timeout = CAST(LEAST(@@innodb_lock_wait_timeout, p_idle_seconds) AS SIGNED);
     END IF;
     IF GET_LOCK(v_name, 0) THEN
         -- MariaDB takes no NOWAIT in a procedure. Each server runs one of these comments.
@@ -70,7 +71,8 @@ BEGIN
         END IF;
         COMMIT;
         IF p_restore THEN
-            SET SESSION autocommit = @onceward_auto, SESSION wait_timeout = @onceward_wait;
+            SET SESSION autocommit = @onceward_auto, SESSION wait_timeout = @onceward_wait,
+                SESSION innodb_lock_wait_timeout = @onceward_lock;
         END IF;
     ELSE
         SELECT FALSE AS committed;

@@ -14,7 +14,8 @@ use crate::harness::run;
 
 const LONGEST: Duration = Duration::from_secs(1);
 const PINGS: &str = "SHOW SESSION STATUS LIKE 'Com_admin_commands'";
-const IS_CLEAN: &str = "SELECT @@autocommit AND @@wait_timeout = @@GLOBAL.wait_timeout";
+const IS_CLEAN: &str = "SELECT @@autocommit AND @@wait_timeout = @@GLOBAL.wait_timeout
+    AND @@innodb_lock_wait_timeout = @@GLOBAL.innodb_lock_wait_timeout";
 
 /// Completes an operation, and gives its connection's id and how often that has been pinged.
 async fn complete(store: &Store<MySql>, key: &str) -> Result<(Option<i64>, String)> {
@@ -63,12 +64,14 @@ pub(crate) async fn a_connection_that_is_handed_on_keeps_every_guard<const M: bo
 }
 
 pub(crate) async fn a_connection_goes_back_as_it_came<const M: bool>(case: &Case<M>) -> Result<()> {
-    let backend = case.harness.connect(2, None).await?.with_linger(LONGEST);
-    let store = Store::new(backend.clone());
-    complete(&store, "a").await?;
-    for mut connection in [backend.pool().acquire().await?, backend.pool().acquire().await?] {
-        assert_eq!(run(&mut connection, IS_CLEAN).await?, Some(1));
-        ensure!(!connection.is_in_transaction(), "sqlx counts a transaction");
+    for (key, linger) in [("a", LONGEST), ("b", Duration::ZERO)] {
+        let backend = case.harness.connect(2, None).await?.with_linger(linger);
+        let backend = backend.with_transaction_timeout(Some(Duration::from_secs(40)));
+        complete(&Store::new(backend.clone()), key).await?;
+        for mut connection in [backend.pool().acquire().await?, backend.pool().acquire().await?] {
+            assert_eq!(run(&mut connection, IS_CLEAN).await?, Some(1));
+            ensure!(!connection.is_in_transaction(), "sqlx counts a transaction");
+        }
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use onceward::contract::{Transaction, Transactions};
 use onceward::{Begin, Error, Message, Outcome, Replay, Response, Store};
 use onceward_conformance::Harness;
 use sqlx::Connection;
@@ -84,6 +85,26 @@ pub(crate) async fn a_silent_holder_loses_its_key<const M: bool>(case: &Case<M>)
     won(case.store.begin(&patient).await?)?.complete(Response::new(200)).await?;
     ensure!(silent.complete(Response::new(201)).await.is_err(), "both completed");
     Ok(())
+}
+
+pub(crate) async fn a_wait_for_a_row_ends_with_the_transaction_timeout<const M: bool>(
+    case: &Case<M>,
+) -> Result<()> {
+    case.harness.as_owner("CREATE TABLE accounts (id INT PRIMARY KEY) SELECT 1 AS id").await?;
+    let lock = "SELECT id FROM accounts WHERE id = 1 FOR UPDATE";
+    let mut holder = case.store.backend().pool().begin().await?;
+    run(&mut holder, lock).await?;
+
+    let hasty = case.store.backend().clone().with_transaction_timeout(Some(Duration::from_secs(3)));
+    let waits_briefly = async |connection: &mut sqlx::MySqlConnection| {
+        // The server's own limit is 50 seconds.
+        let waited = timeout(Duration::from_secs(30), run(connection, lock)).await?;
+        ensure!(format!("{waited:?}").contains("Lock wait timeout"), "{waited:?}");
+        Ok(())
+    };
+    let mut operation = won(Store::new(hasty.clone()).begin(&request("a")?).await?)?;
+    waits_briefly(operation.connection()).await?;
+    waits_briefly(hasty.begin_reserved().await?.connection()).await
 }
 
 pub(crate) async fn a_serializable_claim_locks_no_gap<const M: bool>(case: &Case<M>) -> Result<()> {

@@ -173,12 +173,51 @@ impl MySql {
             Isolation::RepeatableRead => 2,
             _ => 3,
         };
-        let lingering = self.lingering.take(self.pool());
+        let (mut checkout, is_begun) = match self.lingering.take(self.pool()) {
+            Some(checkout) => self.claim_on_lingering(checkout, level, claim).await?,
+            None => self.claim_on_pooled(level, claim).await?,
+        };
+        if is_begun {
+            return Ok(Ok(MySqlTransaction(checkout)));
+        }
+        let read = Statement::from(READ_COMMITTED).then(self.select_operations(&[claim.id]));
+        let found = checkout.link().fetch(read.then("COMMIT").then(RESTORE_SETTINGS)).await?;
+        checkout.release();
+        Ok(Err(first_row(&found)?.map_or(Claimed::Busy, Claimed::Found)))
+    }
+
+    /// sqlx still counts the last transaction as open, so this call can be a prepared one.
+    async fn claim_on_lingering(
+        &self,
+        mut checkout: Checkout,
+        level: i64,
+        claim: &Claim,
+    ) -> Result<(Checkout, bool)> {
+        let call = sql!(self, "begin_claim_again")
+            .prepared()
+            .bind(level)
+            .bind(claim.id.as_bytes().as_slice())
+            .bind(claim.name.space as i8)
+            .bind(claim.name.scope.as_bytes())
+            .bind(claim.name.key.as_bytes())
+            .bind(&*claim.fingerprint)
+            .bind(claim.token.as_bytes().as_slice())
+            .bind(micros(claim.lease))
+            .bind(micros(claim.retention))
+            .bind(claim.receipt.message_type.as_deref().map(str::as_bytes))
+            .bind(claim.receipt.occurred_at.map(Timestamp::as_micros));
+        let link = checkout.link();
+        let refusals = within(link.deadline, call.fetch_all(link.connection)).await;
+        Ok((checkout, refusals.map_err(classify)?.is_empty()))
+    }
+
+    /// sqlx begins a transaction only with a text.
+    async fn claim_on_pooled(&self, level: i64, claim: &Claim) -> Result<(Checkout, bool)> {
         let call = sql!(
             self,
             "begin_claim",
             level = level,
-            seconds = lingering.is_none().then(|| self.idle_seconds()),
+            seconds = self.idle_seconds(),
             id = claim.id,
             space = claim.name.space as i64,
             scope = &claim.name.scope,
@@ -190,27 +229,11 @@ impl MySql {
             message_type = &claim.receipt.message_type,
             occurred_at = claim.receipt.occurred_at,
         );
-        let (mut checkout, is_begun) = match lingering {
-            // sqlx still counts its last transaction as open.
-            Some(mut checkout) => {
-                let refusals = checkout.link().fetch(call).await?;
-                (checkout, refusals.is_empty())
-            }
-            None => {
-                let mut checkout = self.checkout(Source::Application).await?;
-                match begin_for_lending(&mut checkout, call).await {
-                    Err(sqlx::Error::BeginFailed) => (checkout, false),
-                    begun => (checkout, begun.map(|()| true).map_err(classify)?),
-                }
-            }
-        };
-        if is_begun {
-            return Ok(Ok(MySqlTransaction(checkout)));
+        let mut checkout = self.checkout(Source::Application).await?;
+        match begin_for_lending(&mut checkout, call).await {
+            Err(sqlx::Error::BeginFailed) => Ok((checkout, false)),
+            begun => begun.map(|()| (checkout, true)).map_err(classify),
         }
-        let read = Statement::from(READ_COMMITTED).then(self.select_operations(&[claim.id]));
-        let found = checkout.link().fetch(read.then("COMMIT").then(RESTORE_SETTINGS)).await?;
-        checkout.release();
-        Ok(Err(first_row(&found)?.map_or(Claimed::Busy, Claimed::Found)))
     }
 
     pub(crate) async fn finish_and_commit(

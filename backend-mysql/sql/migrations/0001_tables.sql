@@ -29,7 +29,8 @@ CREATE TABLE IF NOT EXISTS {schema}_operations (
     INDEX expiry (expires_at, id)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC //
 
--- There are no partial indexes, so a generated column is NULL for the rows that its index is not for.
+-- There are no partial indexes, so a generated column is NULL for the rows that its index is not for. Every index
+-- slows a request, so the dead share one with deadlines, under a queue with no name.
 CREATE TABLE IF NOT EXISTS {schema}_messages (
     row_id           BIGINT AUTO_INCREMENT PRIMARY KEY,
     queue            VARBINARY(256) NOT NULL,
@@ -61,15 +62,14 @@ CREATE TABLE IF NOT EXISTS {schema}_messages (
     payload_size     BIGINT AS (LENGTH(payload)) STORED,
     tenant           VARBINARY(256) AS (COALESCE(own_tenant, IF(operation_space = 0, operation_scope, ''))) STORED,
     deciding_id      VARBINARY(255) AS (IF(decides IS NULL, NULL, message_id)) STORED,
-    live_deadline    BIGINT AS (IF(stage = 3, NULL, deadline)) STORED,
-    is_dead          TINYINT AS (IF(stage = 3, 1, NULL)) STORED,
+    live_queue       VARBINARY(256) AS (IF(stage = 3, '', queue)) STORED,
+    live_deadline    BIGINT AS (IF(stage = 3, 0, deadline)) STORED,
     INDEX due (queue, stage, visible_at, row_id),
     INDEX of_tenant (queue, stage, tenant, visible_at, row_id),
     INDEX ordering (ordering_hash, row_id),
     INDEX deciding (decides),
     INDEX provider_key (deciding_id),
-    INDEX overdue (queue, live_deadline),
-    INDEX dead (is_dead, row_id)
+    INDEX overdue_or_dead (live_queue, live_deadline, row_id)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC //
 
 -- Rows for enqueuers to lock.

@@ -65,7 +65,9 @@ impl Administration for MySql {
 
     async fn list_messages(&self, filter: &MessageQuery) -> Result<Vec<MessageRow>> {
         let source = match filter.state {
-            Some(MessageState::Dead) => "(dead) WHERE is_dead = 1",
+            Some(MessageState::Dead) => {
+                "(overdue_or_dead) WHERE live_queue = '' AND live_deadline = 0"
+            }
             _ => "(PRIMARY) WHERE TRUE",
         };
         let list = sql!(

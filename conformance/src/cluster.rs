@@ -66,12 +66,7 @@ impl Cluster {
 
     async fn without_data(bin: &Path) -> Result<Self> {
         let bin = bin.canonicalize().with_context(|| format!("cannot find {}", bin.display()))?;
-        // The port is below the range that the system hands out, so that it stays free while the
-        // server is down.
-        let port = (0..100)
-            .map(|_| fastrand::u16(20_000..30_000))
-            .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-            .context("no port is free")?;
+        let port = free_port()?;
         let folder = std::env::temp_dir().join(format!("onceward-{:x}", fastrand::u64(..)));
         DirBuilder::new().mode(0o700).create(&folder)?;
         let mut cluster = Self { postmaster: None, bin, folder, port, owner: None };
@@ -279,6 +274,14 @@ impl Drop for Cluster {
         }
         fs::remove_dir_all(&self.folder).ok();
     }
+}
+
+/// A port below the range that the system hands out, so that it stays free while its server is down.
+pub fn free_port() -> Result<u16> {
+    (0..100)
+        .map(|_| fastrand::u16(20_000..30_000))
+        .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .context("no port is free")
 }
 
 async fn id_of_nobody(which: &str) -> Result<u32> {

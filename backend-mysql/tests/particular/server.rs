@@ -2,11 +2,12 @@
 //! campaign of `examples/orders` uses it too.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use onceward_conformance::cluster::free_port;
 use onceward_conformance::{server, wait};
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, Row, raw_sql};
@@ -79,11 +80,7 @@ impl Server {
     }
 
     async fn empty(flavour: &'static Flavour) -> Result<Self> {
-        // Below the range that the system hands out, it stays free while the server is down.
-        let port = (0..100)
-            .map(|_| fastrand::u16(20_000..30_000))
-            .find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-            .context("no port is free")?;
+        let port = free_port()?;
         let folder = tempfile::Builder::new().prefix("onceward-").tempdir()?;
         let (path, own) = (folder.path().display(), flavour.settings);
         // `user` counts only if root starts the server.

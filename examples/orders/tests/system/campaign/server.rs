@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
 use onceward_conformance::cluster::{Cluster, Replication};
+use sqlx::error::DatabaseError;
+use sqlx::mysql::MySqlDatabaseError;
 use sqlx::{Connection, MySqlConnection, PgConnection};
 
 #[path = "../../../../../backend-mysql/tests/particular/server.rs"]
@@ -70,8 +72,8 @@ impl Server {
     /// Connects until the server says that it has no connection left. Drop the result to free them.
     pub(super) async fn fill(&self) -> Result<Box<dyn Send>> {
         match self {
-            Self::Postgres(_) => fill::<PgConnection>(&self.url(), "too many clients").await,
-            Self::InnoDb(_) => fill::<MySqlConnection>(&self.url(), "Too many connections").await,
+            Self::Postgres(_) => fill::<PgConnection>(&self.url(), "53300").await,
+            Self::InnoDb(_) => fill::<MySqlConnection>(&self.url(), "1040").await,
         }
     }
 }
@@ -82,9 +84,19 @@ async fn fill<C: Connection + 'static>(url: &str, refusal: &str) -> Result<Box<d
     while taken.len() <= 200 {
         match C::connect(url).await {
             Ok(connection) => taken.push(connection),
-            Err(error) if error.to_string().contains(refusal) => return Ok(Box::new(taken)),
+            Err(sqlx::Error::Database(reply)) if code(&*reply).as_deref() == Some(refusal) => {
+                return Ok(Box::new(taken));
+            }
             Err(error) => return Err(error.into()),
         }
     }
     bail!("the server never ran out of connections")
+}
+
+/// MySQL's own number, since it refuses a connection before it sends SQLSTATEs.
+fn code(reply: &dyn DatabaseError) -> Option<String> {
+    match reply.try_downcast_ref::<MySqlDatabaseError>() {
+        Some(reply) => Some(reply.number().to_string()),
+        None => reply.code().map(String::from),
+    }
 }

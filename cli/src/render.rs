@@ -91,3 +91,13 @@ fn plain(value: &Value) -> String {
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// The first few names, and how many more there are.
+pub(crate) fn some_of(names: &[&str]) -> String {
+    const MAX_NAMED: usize = 5;
+    let named = sanitize(&names[..names.len().min(MAX_NAMED)].join(", "));
+    match names.len().saturating_sub(MAX_NAMED) {
+        0 => named,
+        more => format!("{named} and {more} more (--json names all)"),
+    }
+}

@@ -119,3 +119,17 @@ fn first_word(text: &str) -> (&str, &str) {
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     (word, rest.trim_start())
 }
+
+/// Many databases may be on one server, and each has a connection or more until its turn ends.
+pub(crate) const DATABASES_AT_ONCE: usize = 16;
+
+/// Each database's stores, with their names.
+pub(crate) type ByUrl<'a> = BTreeMap<&'a str, Vec<(&'a str, &'a Place)>>;
+
+pub(crate) fn by_url(stores: &BTreeMap<String, Place>) -> ByUrl<'_> {
+    let mut databases = ByUrl::new();
+    for (name, place) in stores {
+        databases.entry(&place.url).or_default().push((name, place));
+    }
+    databases
+}

@@ -6,27 +6,20 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use onceward::admin::Admins;
-use onceward_dashboard::Dashboard;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::dashboard;
 use super::one::{if_missing, run_on};
-use crate::address::Dialect;
-use crate::args::{self, Command, Options, TableCommand};
-use crate::database::{self, Database};
+use crate::args::{Command, Options};
+use crate::database::Database;
 use crate::exit::{self, Exit};
 use crate::report::Report;
-use crate::server::{IfMissing, Server};
-use crate::stores::Place;
+use crate::server::Server;
+use crate::stores::{DATABASES_AT_ONCE, Place, by_url};
 use crate::{console, render};
 
-/// Many databases may be on one server, and each has a connection or more until its turn ends.
-const DATABASES_AT_ONCE: usize = 16;
 const STORES_AT_ONCE: usize = 4;
-const MAX_NAMED: usize = 5;
 /// The first of these that any store ends with is the command's.
 const WORST_FIRST: [Exit; 8] = {
     use Exit::{Critical, Failed, NotConfirmed, NotFound, Refused, Unavailable, Usage, Warnings};
@@ -35,20 +28,12 @@ const WORST_FIRST: [Exit; 8] = {
 
 /// A store's report, or its exit code and error.
 type Outcome = Result<Report, (Exit, String)>;
-type ByUrl<'a> = BTreeMap<&'a str, Vec<(&'a str, &'a Place)>>;
 
 pub(super) async fn run(
     command: Command,
     stores: &BTreeMap<String, Place>,
     options: &Options,
 ) -> Result<Report> {
-    let mut databases = ByUrl::new();
-    for (name, place) in stores {
-        databases.entry(&place.url).or_default().push((name, place));
-    }
-    if let Command::TableCommand(TableCommand::Dashboard(dashboard)) = command {
-        return serve(&databases, dashboard, options).await;
-    }
     console::hide_spinners();
     // A question blocks the process, so that stores whose work was under way would time out.
     let may_ask = command.may_ask() && !options.yes && std::io::stdin().is_terminal();
@@ -77,7 +62,7 @@ pub(super) async fn run(
         stream::iter(places).for_each_concurrent(stores_at_once, on_store).await;
         join_all(server.iter().map(Server::close)).await;
     };
-    stream::iter(databases).for_each_concurrent(databases_at_once, on_database).await;
+    stream::iter(by_url(stores)).for_each_concurrent(databases_at_once, on_database).await;
     Ok(together(outcomes.into_inner()))
 }
 
@@ -131,7 +116,8 @@ fn together(mut outcomes: BTreeMap<String, Outcome>) -> Report {
     }
     let mut sections = Vec::from_iter(alike);
     sections.sort_by(|one, other| one.1.cmp(&other.1));
-    let sections = sections.iter().map(|(text, names)| format!("== {}\n{text}", heading(names)));
+    let sections =
+        sections.iter().map(|(text, names)| format!("== {}\n{text}", render::some_of(names)));
     let text = Vec::from_iter(sections).join("\n\n");
     let failed = outcomes
         .values()
@@ -149,45 +135,4 @@ fn together(mut outcomes: BTreeMap<String, Outcome>) -> Report {
         exit: exit.unwrap_or(Exit::Done),
         ..Report::new(json!({ "stores": Value::from(items) }), text)
     }
-}
-
-fn heading(names: &[&str]) -> String {
-    let named = render::sanitize(&names[..names.len().min(MAX_NAMED)].join(", "));
-    match names.len().saturating_sub(MAX_NAMED) {
-        0 => named,
-        more => format!("{named} and {more} more (--json names all)"),
-    }
-}
-
-async fn serve(
-    databases: &ByUrl<'_>,
-    dashboard: args::Dashboard,
-    options: &Options,
-) -> Result<Report> {
-    let open = databases.iter().map(|(url, places)| async move {
-        (Server::open(Some(url), options, IfMissing::Refuse).await, places)
-    });
-    let (servers, mut admins): (Vec<_>, _) =
-        (stream::iter(open).buffered(DATABASES_AT_ONCE).collect().await, Vec::new());
-    for (server, places) in servers {
-        let server = match server {
-            Ok(server) => server,
-            Err(error) => {
-                let names = heading(&Vec::from_iter(places.iter().map(|place| place.0)));
-                console::print_to_stderr(&format!(
-                    "warning: until it is restarted, the dashboard cannot reach {names}: {}",
-                    exit::explain(&error)
-                ));
-                // A closed pool fails each call, so the pages and every act still name these stores.
-                let closed = Server::imagined(Dialect::Mysql)?;
-                closed.close().await;
-                closed
-            }
-        };
-        for (name, place) in places {
-            admins.push(((*name).to_owned(), server.admin(place.schema.as_str())?));
-        }
-    }
-    let open = |token, user| Dashboard::with_token(Admins::from_iter(admins), token, user);
-    dashboard::serve(open, &database::operator(options), dashboard, options.json).await
 }

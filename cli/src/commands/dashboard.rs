@@ -3,9 +3,13 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
-use onceward_dashboard::{Dashboard, Token, User};
+use axum::extract::Request;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use onceward_dashboard::{Dashboard, Source, Token, User};
 use serde_json::json;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tower::{ServiceExt, service_fn};
 
 use crate::report::Report;
 use crate::{args, console, parse, render};
@@ -13,8 +17,10 @@ use crate::{args, console, parse, render};
 /// It is not a flag, since every user of a machine can read a process's arguments.
 const TOKEN: &str = "ONCEWARD_DASHBOARD_TOKEN";
 
+/// Shows `first`, and then each of `later` in its place.
 pub(super) async fn serve(
-    open: impl FnOnce(Token, User) -> Dashboard,
+    first: Source,
+    later: impl Stream<Item = Result<Source>>,
     operator: &str,
     options: args::Dashboard,
     json: bool,
@@ -31,10 +37,16 @@ pub(super) async fn serve(
     let address = listener.local_addr()?;
     let local = SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()));
     let shown = if address.ip().is_unspecified() { local } else { address };
-    let mut dashboard = open(token.clone(), user);
-    for host in options.host.iter().chain([&shown.to_string()]) {
-        dashboard = dashboard.allow_host(host)?;
-    }
+    let hosts = [options.host, vec![shown.to_string()]].concat();
+    let open = |source: Source| {
+        let dashboard = Dashboard::with_token(source, token.clone(), user.clone());
+        hosts.iter().try_fold(dashboard, |dashboard, host| dashboard.allow_host(host))
+    };
+    let (newest, current) = watch::channel(open(first)?);
+    let follow = later.chain(stream::pending()).try_for_each(async |source| {
+        newest.send_replace(open(source)?);
+        Ok(())
+    });
 
     // A token that the operator chose may last, so it stays out of logs.
     let query = if chosen.is_some() { String::new() } else { format!("?token={}", token.as_str()) };
@@ -46,9 +58,11 @@ pub(super) async fn serve(
             "warning: this is plain HTTP, so the token crosses the network in the clear; put TLS in front of it",
         );
     }
-    let app = axum::Router::new().route_service("/", dashboard);
+    let answer = service_fn(move |request: Request| current.borrow().clone().oneshot(request));
+    let app = axum::Router::new().route_service("/", answer);
     tokio::select! {
         served = axum::serve(listener, app) => served.context("the dashboard failed")?,
+        followed = follow => followed?,
         stopped = stop => stopped.context("cannot wait for Ctrl-C")?,
     }
     Ok(Report::new(json!({ "stopped": true }), "Stopped."))

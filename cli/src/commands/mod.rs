@@ -2,6 +2,7 @@
 
 mod across;
 mod dashboard;
+mod dashboard_across;
 mod dead;
 mod health;
 mod history;
@@ -18,7 +19,7 @@ use anyhow::Result;
 use onceward::contract::SchemaName;
 
 use self::one::{completions, run_on_one};
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, TableCommand};
 use crate::exit::Exit;
 use crate::report::Report;
 use crate::stores;
@@ -52,6 +53,11 @@ pub(crate) async fn run(Cli { command, options }: Cli) -> Result<Report> {
             Err(Exit::Usage
                 .because("each store numbers its own messages; say which with --store NAME"))
         }
-        _ => across::run(command, &stores, &options).await,
+        _ => match command {
+            Command::TableCommand(TableCommand::Dashboard(dashboard)) => {
+                dashboard_across::serve(&stores, dashboard, &options).await
+            }
+            command => across::run(command, &stores, &options).await,
+        },
     }
 }

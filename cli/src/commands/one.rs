@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::CommandFactory;
+use futures_util::stream;
 use onceward::admin::MessageState;
 use onceward::contract::SchemaName;
-use onceward_dashboard::Dashboard;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -64,8 +64,8 @@ async fn run_on_tables(
             history::acts(database, options.by.as_deref(), tenant, period, limit).await
         }
         TableCommand::Dashboard(dashboard) => {
-            let open = |token, user| Dashboard::with_token(database.admin.clone(), token, user);
-            dashboard::serve(open, &database.operator, dashboard, options.json).await
+            let (store, operator) = (database.admin.clone().into(), &database.operator);
+            dashboard::serve(store, stream::empty(), operator, dashboard, options.json).await
         }
         TableCommand::Queues(command) => queues::run(database, command).await,
         TableCommand::Blocked { limit } => health::blocked(database, limit.rows.into()).await,

@@ -1,6 +1,5 @@
 //! The commands that read history, that count a long outbox, and that serve the dashboard.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -8,10 +7,9 @@ use onceward::{
     Backend, Delivery, DeliveryError, Failure, Message, Queue, Response, Store, Worker,
 };
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::context::TestContext;
-use crate::run::{column, command_on, exits, json, text};
+use crate::run::{column, command_on, dashboard, exits, json, text};
 use crate::seed::{self, HOSTILE};
 
 /// Leaves the operation `order` processing after one failed attempt, and its message `pay-1` due.
@@ -118,16 +116,28 @@ pub(crate) async fn status_marks_what_it_did_not_count(context: &impl TestContex
     Ok(())
 }
 
+pub(crate) async fn doctor_knows_a_long_outbox_by_counts_that_were_cut_short(
+    context: &impl TestContext,
+) -> Result<()> {
+    let store = context.store();
+    store.migrate().await?;
+    store.enqueue(vec![Message::new("ordered", "")?.with_ordering_key("k")?; 2]).await?;
+    let spread = (0..22_500).map(|number| Message::new(format!("queue-{}", number % 150), ""));
+    store.enqueue(spread.collect::<onceward::Result<Vec<_>>>()?).await?;
+    let queues = store.admin().quick_overview().await?.queues;
+    assert!(queues.iter().map(|queue| queue.due).sum::<u64>() < 20_000, "{queues:?}");
+    let printed = text(context, 0, "doctor").await?;
+    assert!(printed.out.contains("the outbox is long"), "{printed:?}");
+    Ok(())
+}
+
 pub(crate) async fn the_dashboard_always_demands_a_token(context: &impl TestContext) -> Result<()> {
     one_failed_attempt(&context.store()).await?;
     let line = "dashboard --listen 0 --read-only";
     let refused = exits(2, command_on(context, line).env("ONCEWARD_DASHBOARD_TOKEN", "")).await?;
     assert!(refused.err.contains("ONCEWARD_DASHBOARD_TOKEN"), "{refused:?}");
 
-    let mut server = command_on(context, line).stdout(Stdio::piped()).spawn()?;
-    let mut lines = BufReader::new(server.stdout.take().context("no output")?).lines();
-    let address = lines.next_line().await?.context("it did not start")?;
-    let (url, token) = address.split_once("?token=").context("it printed no token")?;
+    let (_server, url, token) = &dashboard(&mut command_on(context, line)).await?;
     assert!(url.starts_with("http://127.0.0.1:"), "{url}");
     let client = reqwest::Client::builder().no_proxy().build()?;
     assert_eq!(client.get(url).send().await?.status(), 401);

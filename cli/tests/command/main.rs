@@ -64,8 +64,11 @@ fn main() -> ExitCode {
         stores::the_list_is_read_as_people_save_it,
         stores::a_redaction_is_sent_to_the_replay_cache,
         history::status_marks_what_it_did_not_count,
+        history::doctor_knows_a_long_outbox_by_counts_that_were_cut_short,
         history::the_dashboard_always_demands_a_token,
     );
+    cases!(suite, PostgresContext: stores::the_dashboard_opens_a_database_that_was_down_at_its_start);
+    cases!(suite, MySqlContext<false>: stores::the_dashboard_opens_a_database_that_was_down_at_its_start);
     #[cfg(unix)]
     connections::add_cases(&mut suite);
     suite.run()

@@ -2,9 +2,10 @@
 
 use std::process::{Output, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use tokio::process::Command;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
 
 use crate::context::TestContext;
 use crate::seed;
@@ -47,6 +48,15 @@ pub(crate) async fn text(context: &impl TestContext, code: i32, line: &str) -> R
 
 pub(crate) async fn json(context: &impl TestContext, code: i32, line: &str) -> Result<Value> {
     Ok(serde_json::from_str(&exits(code, command_on(context, line).arg("--json")).await?.out)?)
+}
+
+/// Starts `dashboard`, and gives the process, its address and its token.
+pub(crate) async fn dashboard(command: &mut Command) -> Result<(Child, String, String)> {
+    let mut server = command.stdout(Stdio::piped()).spawn()?;
+    let mut lines = BufReader::new(server.stdout.as_mut().context("no output")?).lines();
+    let address = lines.next_line().await?.context("it did not start")?;
+    let (url, token) = address.split_once("?token=").context("it printed no token")?;
+    Ok((server, url.to_owned(), token.to_owned()))
 }
 
 /// The member `name` of each element of an array, sorted.

@@ -1,15 +1,18 @@
 //! The command on many stores, and with a replay cache.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use onceward::Store;
+use onceward_conformance::Proxy;
 use onceward_sqlite::Sqlite;
 use serde_json::Value;
+use url::{Position, Url};
 
 use crate::context::TestContext;
 use crate::context::sqlite::SqliteContext;
-use crate::run::{Printed, bare_command, exits};
+use crate::run::{Printed, bare_command, dashboard, exits};
 use crate::seed;
 
 async fn on(file: &Path, code: i32, line: &str) -> Result<Printed> {
@@ -82,6 +85,35 @@ pub(crate) async fn each_store_has_its_own_result(context: &impl TestContext) ->
         ensure!(admin.controls().await?["everywhere"].is_paused());
     }
     Ok(())
+}
+
+pub(crate) async fn the_dashboard_opens_a_database_that_was_down_at_its_start(
+    context: &impl TestContext,
+) -> Result<()> {
+    seed::every_state(&context.store()).await?;
+    let (folder, database) = (tempfile::tempdir()?, context.database());
+    let mut url = Url::parse(&database.url)?;
+    let proxy = Proxy::start(&url[Position::BeforeHost..Position::AfterPort]).await?;
+    url.set_host(Some("127.0.0.1"))?;
+    ensure!(url.set_port(Some(proxy.address().port())).is_ok());
+    proxy.refuse();
+
+    let file = list(folder.path(), format!("away schema={} {url}", database.schema))?;
+    let mut command = bare_command();
+    command.arg("--stores").arg(file).args(["dashboard", "--listen", "0"]);
+    let (_server, url, token) = dashboard(&mut command).await?;
+    let client = reqwest::Client::builder().no_proxy().build()?;
+    let page = || client.get(format!("{url}?store=away")).bearer_auth(&token).send();
+    ensure!(page().await?.status() == 503);
+
+    proxy.restore();
+    for _ in 0..600 {
+        if page().await?.text().await?.contains("ordered") {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    bail!("the store's queues were never shown")
 }
 
 pub(crate) async fn the_list_is_read_as_people_save_it(context: &SqliteContext) -> Result<()> {

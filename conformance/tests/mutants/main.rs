@@ -2,6 +2,7 @@
 
 mod flow;
 mod history;
+mod open_work;
 mod operations;
 mod ordering;
 mod outbox;
@@ -76,6 +77,7 @@ macro_rules! expectations {
 expectations! {
     CheckThenInsert, Postgres, SEARCH => &["expected InFlight, but got New"];
     ClaimCommitsAlone, Sqlite, SEARCH => DISAGREEMENT;
+    AbsentKeyLocksItsGap, Postgres, "caller::a_repeatable_read_makes_no_other_key_wait" => &["the gap stayed locked"];
     CaseFoldedKeys, Sqlite, SEARCH => &["expected New, but got"];
     FingerprintIgnored, Sqlite, SEARCH => &["expected Mismatch, but got"];
     FinishWithoutFence, Sqlite, SEARCH => &["expected Lost, but got Applied"];

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use onceward::contract::{
-    Acceptance, Claim, Claimed, Finish, OperationId, OperationQuery, State, Transaction,
+    Acceptance, Claim, Claimed, Finish, OperationId, OperationQuery, OperationRow, State,
+    Transaction,
 };
-use onceward::{Isolation, Result};
+use onceward::{Cause, Error, Isolation, Result};
 use onceward_conformance::mutation::{Connection, Decorator, Inner};
+
+use crate::open_work::OpenWork;
 
 /// Believes that a key is free because it cannot see a row.
 #[derive(Default)]
@@ -20,6 +23,35 @@ impl Decorator for CheckThenInsert {
             Claimed::Busy | Claimed::Again => Claimed::Won,
             other => other,
         })
+    }
+}
+
+/// As InnoDB does at REPEATABLE READ, locks the gap in which it finds no row. Claims wait there, and
+/// reach their lock timeout.
+#[derive(Default)]
+pub(crate) struct AbsentKeyLocksItsGap(OpenWork<()>);
+
+#[async_trait]
+impl Decorator for AbsentKeyLocksItsGap {
+    async fn lock(
+        &self,
+        inner: &Inner,
+        on: &mut Connection,
+        id: &OperationId,
+    ) -> Result<Option<OperationRow>> {
+        let row = inner.lock(on, id).await?;
+        if row.is_none() {
+            self.0.record(on, ());
+        }
+        Ok(row)
+    }
+
+    async fn claim(&self, inner: &Inner, on: &mut Connection, claim: &Claim) -> Result<Claimed> {
+        for ((), ended) in self.0.open() {
+            let waited = tokio::time::timeout(Duration::from_secs(1), ended.cancelled()).await;
+            waited.map_err(|_| Error::Conflict(Cause::new("the gap stayed locked")))?;
+        }
+        inner.claim(on, claim).await
     }
 }
 

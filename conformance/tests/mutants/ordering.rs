@@ -3,7 +3,6 @@
 //! The contract has no way to make a blocked message ready, so those that do write to the Postgres
 //! backend's table.
 
-use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,13 +11,11 @@ use onceward::contract::{
     Action, Disposition, Fenced, LeaseRequest, Leased, MessageQuery, MessageRow, NewMessage,
     Selection, Transaction,
 };
-use onceward::{CancellationToken, Cause, Error, Isolation, Result};
-use onceward_conformance::mutation::{Connection, Decorator, Inner, Open};
-use parking_lot::Mutex;
+use onceward::{Cause, Error, Isolation, Result};
+use onceward_conformance::mutation::{Connection, Decorator, Inner};
 use sqlx::{AssertSqlSafe, PgConnection};
-use tokio_util::sync::DropGuard;
 
-use crate::transactions::take;
+use crate::open_work::OpenWork;
 
 /// How long a slow scan lasts at most, if the commit that would end it never comes.
 const SLOWEST_SCAN: Duration = Duration::from_secs(30);
@@ -180,45 +177,4 @@ async fn execute(inner: &Inner, on: &mut Connection, sql: &str) -> Result<()> {
     let connection: &mut PgConnection = on.0.driver().downcast_mut().ok_or_else(not_postgres)?;
     let result = sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await;
     result.map(drop).map_err(|error| Error::Database(Cause::new(error)))
-}
-
-/// What open transactions have done, each with a token that is cancelled when its transaction ends.
-#[derive(Default)]
-struct OpenWork<T>(Mutex<Vec<(T, CancellationToken)>>);
-
-impl<T: Clone> OpenWork<T> {
-    fn record(&self, on: &mut Connection, work: T) {
-        let ended = CancellationToken::new();
-        self.0.lock().push((work, ended.clone()));
-        *on = Connection(Box::new(Watched { open: take(on), _ended: ended.drop_guard() }));
-    }
-
-    fn open(&self) -> Vec<(T, CancellationToken)> {
-        let mut all = self.0.lock();
-        all.retain(|(_, ended)| !ended.is_cancelled());
-        all.clone()
-    }
-}
-
-/// A transaction that cancels a token once it has ended.
-struct Watched {
-    open: Connection,
-    _ended: DropGuard,
-}
-
-#[async_trait]
-impl Open for Watched {
-    fn driver(&mut self) -> &mut (dyn Any + Send) {
-        self.open.0.driver()
-    }
-
-    async fn commit(self: Box<Self>) -> Result<()> {
-        let Self { open, _ended } = *self;
-        open.commit().await
-    }
-
-    async fn rollback(self: Box<Self>) -> Result<()> {
-        let Self { open, _ended } = *self;
-        open.rollback().await
-    }
 }

@@ -8,9 +8,10 @@ use onceward::{Backend, Store};
 use onceward_mssql::{Mssql, PoolBuilder, tiberius};
 use onceward_mysql::MySql;
 use onceward_mysql::sqlx::MySqlPool;
+use onceward_mysql::sqlx::mysql::MySqlPoolOptions;
 use onceward_postgres::Postgres;
 use onceward_postgres::sqlx::PgPool;
-use onceward_postgres::sqlx::postgres::PgConnectOptions;
+use onceward_postgres::sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use onceward_redis::RedisCache;
 use onceward_sqlite::Sqlite;
 use onceward_sqlite::sqlx::SqlitePool;
@@ -24,6 +25,8 @@ use crate::parse;
 
 /// Bounds the closing of connections, which must not hold up the result.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The default of sqlx's pools.
+const LONGEST_ACQUIRE: Duration = Duration::from_secs(30);
 
 /// What to do if a SQLite file does not exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +87,8 @@ impl Server {
         let address = Address::parse(url)?;
         let display_name = address.to_string();
         let pool =
-            opening(&display_name, options, Instant::now(), connect(address, missing)).await?;
+            opening(&display_name, options, Instant::now(), connect(address, missing, options))
+                .await?;
         Ok(Self { display_name, pool, cache })
     }
 
@@ -135,7 +139,9 @@ impl Server {
     }
 }
 
-async fn connect(address: Address, missing: IfMissing) -> Result<Pool> {
+async fn connect(address: Address, missing: IfMissing, options: &Options) -> Result<Pool> {
+    // sqlx tries a server that refuses it for all of this time, and the dashboard's pages wait as long.
+    let patience = options.connect_timeout.min(LONGEST_ACQUIRE);
     Ok(match address {
         Address::Sqlite(options) => {
             if missing == IfMissing::Refuse && !options.get_filename().try_exists()? {
@@ -155,11 +161,15 @@ async fn connect(address: Address, missing: IfMissing) -> Result<Pool> {
                 format!("{url}{divider}connect_timeout=0")
             };
             // A plain pool keeps read-only connections, so a standby can be inspected.
-            Pool::Postgres(Postgres::new(PgPool::connect_lazy_with(
-                Postgres::connect_options(&url).await?,
-            )))
+            let pool = PgPoolOptions::new().acquire_timeout(patience);
+            Pool::Postgres(Postgres::new(
+                pool.connect_lazy_with(Postgres::connect_options(&url).await?),
+            ))
         }
-        Address::MySql(url) => Pool::MySql(MySql::connect(&url).await?),
+        Address::MySql(url) => {
+            let pool = MySqlPoolOptions::new().acquire_timeout(patience);
+            Pool::MySql(MySql::new(pool.connect_lazy_with(MySql::connect_options(&url).await?)))
+        }
         Address::Mssql(text) => Pool::Mssql(Mssql::connect(&text).await?),
     })
 }

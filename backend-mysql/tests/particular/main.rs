@@ -2,6 +2,8 @@
 
 mod case;
 mod connecting;
+#[path = "../../../backend-postgres/tests/drivers/failover.rs"]
+mod failover;
 #[path = "../conformance/harness.rs"]
 mod harness;
 mod lingering;
@@ -52,6 +54,7 @@ fn add_cases<const IS_MARIADB: bool>(suite: &mut Suite, label: &str) {
         transactions::a_transaction_left_in_the_pool_is_not_taken_for_a_claim,
         transactions::a_nested_begin_is_a_savepoint,
         transactions::a_silent_holder_loses_its_key,
+        transactions::a_silent_settlement_ends_when_its_transaction_does,
         transactions::a_wait_for_a_row_ends_with_the_transaction_timeout,
         transactions::a_serializable_claim_locks_no_gap,
         transactions::a_second_claim_in_one_transaction_finds_the_first,

@@ -87,6 +87,12 @@ pub(crate) async fn a_silent_holder_loses_its_key<const M: bool>(case: &Case<M>)
     Ok(())
 }
 
+pub(crate) async fn a_silent_settlement_ends_when_its_transaction_does<const M: bool>(
+    case: &Case<M>,
+) -> Result<()> {
+    crate::failover::a_silent_settlement_ends_when_its_transaction_does(&case.harness).await
+}
+
 pub(crate) async fn a_wait_for_a_row_ends_with_the_transaction_timeout<const M: bool>(
     case: &Case<M>,
 ) -> Result<()> {

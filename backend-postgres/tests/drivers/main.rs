@@ -1,6 +1,7 @@
 //! What the conformance suite cannot ask of every backend, on each driver.
 
 mod errors;
+mod failover;
 mod guard;
 #[path = "../conformance/harness.rs"]
 mod harness;
@@ -43,6 +44,7 @@ fn add<S: Native>(suite: &mut Suite, driver: &str) {
         errors::an_error_gives_the_servers_reason_and_no_row,
         errors::a_wrong_login_is_a_set_up_error,
         errors::a_rollback_on_a_silent_connection_ends_soon,
+        failover::a_silent_settlement_ends_when_its_transaction_does,
         guard::an_early_commit_stores_nothing,
         guard::a_nested_transaction_never_commits_the_outer_one,
         guard::a_new_transaction_does_not_pass_for_the_lost_one,

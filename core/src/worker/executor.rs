@@ -19,10 +19,9 @@ use super::queue_worker::QueueWorker;
 use super::settlement::Settlement;
 use super::suspect;
 use crate::contract::Backend;
-use crate::model::limits::FAILOVER_TIMEOUT;
 use crate::model::{Delivered, DeliveryError, Failure, Next};
 use crate::rules::attempt::{AttemptResult, Decision, decide};
-use crate::runtime::calls::{panic_text, with_timeout};
+use crate::runtime::calls::panic_text;
 use crate::runtime::crash::CrashPoint;
 
 /// After the handlers have ended, how long their settlements may take before the leases are left to lapse.
@@ -165,11 +164,7 @@ impl<B: Backend> Executor<B> {
         let outage = match error.next {
             Next::Retry(None) => message.outage.saw_outage().await,
             // Either the database is down or the handler starved the process, so probe the database.
-            Next::Lapsed => {
-                let probe = self.worker.attempt(message).hold(message.token);
-                let answer = with_timeout(FAILOVER_TIMEOUT, self.worker.commit(&[&probe])).await;
-                answer.is_err_and(|error| error.is_outage())
-            }
+            Next::Lapsed => self.worker.probe(message).await.is_err_and(|error| error.is_outage()),
             _ => false,
         };
         if outage {

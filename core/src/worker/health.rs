@@ -110,6 +110,7 @@ impl Health {
         state.failing.insert((activity, queue.to_owned()), error.clone());
         if state.last_warning.is_none_or(|last| last.elapsed() >= REMINDER) {
             state.last_warning = Some(Instant::now());
+            let queue = Some(queue).filter(|name| !name.is_empty());
             tracing::warn!(store = self.store.as_deref(), queue, error = %format_args!("{error:#}"), "the worker cannot {activity}, and will keep trying");
         }
     }

@@ -16,7 +16,7 @@ use super::prefetcher::{Prefetcher, Room};
 use super::slots::Share;
 use crate::contract::{Action, Backend, Fenced, LeaseRequest, Leased, MessageRow, Transaction};
 use crate::format::headers::is_marked_uncertain;
-use crate::model::limits::CALL_TIMEOUT;
+use crate::model::limits::{CALL_TIMEOUT, FAILOVER_TIMEOUT};
 use crate::model::{Result, Token};
 use crate::rules::attempt::{Attempt, AttemptResult, Decision, Ending, decide};
 use crate::runtime::calls::{retry_conflicts, with_timeout};
@@ -128,6 +128,12 @@ impl<B: Backend> QueueWorker<B> {
             transaction.commit().await.map(|()| results)
         });
         with_timeout(CALL_TIMEOUT, commit).await.inspect(|results| self.report(decisions, results))
+    }
+
+    /// Asks whether the message could be settled now.
+    pub(super) async fn probe(&self, message: &LeasedMessage) -> Result<Vec<Fenced>> {
+        let hold = self.attempt(message).hold(message.token);
+        with_timeout(FAILOVER_TIMEOUT, self.commit(&[&hold])).await
     }
 
     /// Writes in the order in which everyone locks: messages, operations, ordering keys.

@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use scopeguard::ScopeGuard;
+use tokio::time::sleep;
 
 use super::leased::LeasedMessage;
 use super::queue_worker::QueueWorker;
@@ -9,7 +10,8 @@ use crate::contract::{Backend, Fenced, Transaction, roll_back};
 use crate::format::provider_key::{Numbering, Role};
 use crate::model::limits::FAILOVER_TIMEOUT;
 use crate::model::{
-    Delivered, DeliveryError, Error, Failure, Message, NewMessage, Result, Token, debug_fields,
+    Cause, Delivered, DeliveryError, Error, Failure, Message, NewMessage, Result, Token,
+    debug_fields,
 };
 use crate::rules::attempt::{Attempt, AttemptResult, decide_with};
 use crate::rules::retry::{CONTENTION, OUTAGE};
@@ -204,10 +206,32 @@ impl<B: Backend> SettlementTransaction<B> {
             }
             transaction.commit().await.map(|()| results)
         };
-        let results = self.leased.outage.during(write).await?;
+        let watched = async {
+            tokio::select! {
+                biased;
+                results = write => results,
+                error = lost_hold(&self.worker, &self.leased) => Err(error),
+            }
+        };
+        let results = self.leased.outage.during(watched).await?;
         self.leased.mark_settled();
         self.worker.report(&[&decision], &results);
         crashes.reach(CrashPoint::AfterSettlement).await.map(|()| Settled)
+    }
+}
+
+/// Ends once another connection finds that nothing holds the message, as after a failover from a server
+/// that has frozen. A mere deadline would also end a slow commit, and so repeat its call to the provider.
+async fn lost_hold<B: Backend>(worker: &QueueWorker<B>, leased: &LeasedMessage) -> Error {
+    loop {
+        sleep(FAILOVER_TIMEOUT / 2).await;
+        // Elsewhere the probe would wait for the transaction that it asks about.
+        if worker.store.backend().capabilities().skips_locked_rows
+            && Box::pin(worker.probe(leased)).await.is_ok_and(|it| it == [Fenced::Applied])
+        {
+            let reason = "its connection is silent, and the database no longer has its transaction";
+            return Error::CommitUnknown(Cause::new(reason));
+        }
     }
 }
 

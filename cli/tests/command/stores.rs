@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use onceward::Store;
-use onceward_conformance::Proxy;
+use onceward_conformance::{Proxy, wait};
 use onceward_sqlite::Sqlite;
 use serde_json::Value;
+use tokio::time::timeout;
 use url::{Position, Url};
 
 use crate::context::TestContext;
@@ -107,13 +108,9 @@ pub(crate) async fn the_dashboard_opens_a_database_that_was_down_at_its_start(
     ensure!(page().await?.status() == 503);
 
     proxy.restore();
-    for _ in 0..600 {
-        if page().await?.text().await?.contains("ordered") {
-            return Ok(());
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    bail!("the store's queues were never shown")
+    let is_shown = || async { Ok(page().await?.text().await?.contains("ordered")) };
+    let shown = timeout(Duration::from_secs(60), wait::until(Duration::from_millis(100), is_shown));
+    shown.await.context("the store's queues were never shown")?
 }
 
 pub(crate) async fn the_list_is_read_as_people_save_it(context: &SqliteContext) -> Result<()> {
